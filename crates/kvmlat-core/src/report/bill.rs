@@ -1,0 +1,177 @@
+//! Spikes, the parts of their bills, and causes summed over all of them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Who owns an instant between a deadline and its delivery.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// The vCPU is still halted after the deadline.
+    HaltWakeup,
+    /// KVM is handling an exit.
+    Exit,
+    /// The vCPU is in the VMM, or blocked there.
+    Userspace,
+    /// The vCPU is runnable, and another host task has the CPU.
+    HostTask,
+    /// A host interrupt has the CPU.
+    HostIrq,
+    /// A host softirq has the CPU.
+    HostSoftirq,
+    /// A host NMI has the CPU.
+    HostNmi,
+    /// The vCPU is runnable, and the host's scheduler holds it back.
+    Throttled,
+    /// The guest runs another task.
+    GuestTask,
+    /// The guest handles another interrupt.
+    GuestIrq,
+    /// The guest holds the interrupt off, or is on its way to the thread.
+    Guest,
+    /// Firmware has stopped the CPU.
+    Hardware,
+    /// The trace does not show it.
+    #[default]
+    Unknown,
+}
+
+impl Kind {
+    /// The name used in JSON and in tables.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::HaltWakeup => "halt_wakeup",
+            Self::Exit => "exit",
+            Self::Userspace => "userspace",
+            Self::HostTask => "host_task",
+            Self::HostIrq => "host_irq",
+            Self::HostSoftirq => "host_softirq",
+            Self::HostNmi => "host_nmi",
+            Self::Throttled => "throttled",
+            Self::GuestTask => "guest_task",
+            Self::GuestIrq => "guest_irq",
+            Self::Guest => "guest",
+            Self::Hardware => "hardware",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    /// One owner of this kind in plain words, fit to follow "caused by".
+    pub fn describe(self, name: &str, detail: Option<&str>) -> String {
+        let subject = match self {
+            Self::HaltWakeup => format!("a late wake from {name}"),
+            Self::Exit => format!("KVM handling {name} exits"),
+            Self::Userspace => format!("the VMM handling {name} exits"),
+            Self::HostTask => format!("host task {name}"),
+            Self::HostIrq => format!("host interrupt {name}"),
+            Self::HostSoftirq => format!("host softirq {name}"),
+            Self::HostNmi => "a host NMI".into(),
+            Self::Throttled => format!("the host holding the vCPU back: {name}"),
+            Self::GuestTask => format!("guest task {name}"),
+            Self::GuestIrq => format!("guest interrupt {name}"),
+            Self::Guest => format!("the guest itself, in {name}"),
+            Self::Hardware => format!("firmware: {name}"),
+            Self::Unknown => format!("time the trace cannot explain: {name}"),
+        };
+        match detail {
+            Some(detail) => format!("{subject} ({detail})"),
+            None => subject,
+        }
+    }
+}
+
+/// A headline tick over the threshold.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Spike {
+    /// The deadline.
+    pub due_ns: i64,
+    /// How long after the deadline the tick was delivered.
+    pub latency_ns: i64,
+    /// The guest CPU, counted from 0.
+    pub vcpu: u32,
+    /// The host thread that runs that vCPU.
+    pub host_tid: Option<i32>,
+    /// The host CPU that the vCPU was on, or waited for, during the largest part.
+    pub host_cpu: Option<u32>,
+    /// The guest thread that was late, in a `thread` series.
+    pub guest_pid: Option<i32>,
+    /// Whether it lies near the start or end of the recording, which disturb the machine.
+    pub at_edge: bool,
+    /// The bill, the largest part first. The parts add up to `latency_ns` exactly.
+    pub parts: Vec<Part>,
+}
+
+/// One owner's share of a spike.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Part {
+    /// The sort of owner.
+    pub kind: Kind,
+    /// The exit reason, task, interrupt or limit. For `unknown`, why it is unknown.
+    pub name: String,
+    /// The largest split's detail: a work function, handler, register, port or stage of waking.
+    pub detail: Option<String>,
+    /// The exit during which most of this time passed.
+    pub exit: Option<String>,
+    /// The task that queued the work or sent the interrupt.
+    pub sender: Option<String>,
+    /// The task's id, for `host_task` and `guest_task`.
+    pub pid: Option<i32>,
+    /// Its share.
+    pub ns: i64,
+    /// Its share by detail, the largest first. Empty unless there are several details.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub splits: Vec<Split>,
+}
+
+/// The share of one detail in a part or a cause.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Split {
+    /// The detail, or `null` for the time that has none.
+    pub detail: Option<String>,
+    /// Its share.
+    pub ns: i64,
+}
+
+/// One owner's share of all spikes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Cause {
+    /// The sort of owner.
+    pub kind: Kind,
+    /// As in a part. Kworkers are told apart by their work function, which is the `detail`.
+    pub name: String,
+    /// The detail with the largest share.
+    pub detail: Option<String>,
+    /// The task that most often queued the work or sent the interrupt.
+    pub sender: Option<String>,
+    /// Spikes in which this is the largest part.
+    pub spikes: u64,
+    /// Its time in all spikes.
+    pub total_ns: i64,
+    /// Its largest share of one spike.
+    pub max_ns: i64,
+    /// The latencies of the three worst spikes in which it is the largest part, worst first.
+    pub worst_ns: Vec<i64>,
+    /// Its spacing, when it recurs regularly.
+    pub period_ns: Option<i64>,
+    /// An estimate of the worst latency without it: the worst tick once its time is taken out.
+    pub worst_without_ns: Option<i64>,
+    /// Whether it is the recorder's own doing.
+    pub recorder: bool,
+    /// Its time by detail, the largest first. Empty unless there are several details.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub splits: Vec<Split>,
+}
+
+/// The late `entry` ticks of a VM whose headline series could not be billed to the host.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HostView {
+    /// What delayed them, the largest total first.
+    pub causes: Vec<Cause>,
+    /// The worst of them, worst first.
+    pub spikes: Vec<Spike>,
+}

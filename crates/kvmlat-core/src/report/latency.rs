@@ -1,0 +1,81 @@
+//! Latency series and their distributions.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Where a tick's latency ends.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Series {
+    /// When the woken guest thread runs.
+    Thread,
+    /// At the guest's timer interrupt.
+    #[default]
+    Irq,
+    /// At the `kvm_entry` that delivers the interrupt. A lower bound, from host events alone.
+    Entry,
+}
+
+impl Series {
+    /// The name used in JSON and in tables.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Thread => "thread",
+            Self::Irq => "irq",
+            Self::Entry => "entry",
+        }
+    }
+}
+
+/// The distribution of one series of ticks. It has at least one tick.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Latency {
+    /// Where these latencies end.
+    pub series: Series,
+    /// The thread's name, for a `thread` series.
+    pub task: Option<String>,
+    /// The thread's id in the guest, unless several threads are merged.
+    pub pid: Option<i32>,
+    /// Ticks measured.
+    pub count: u64,
+    /// Ticks left out because events were missing.
+    pub unmeasurable: u64,
+    /// The smallest latency.
+    pub min_ns: i64,
+    /// The mean.
+    pub mean_ns: i64,
+    /// The median.
+    pub p50_ns: i64,
+    /// The 99th percentile.
+    pub p99_ns: i64,
+    /// The 99.9th percentile.
+    pub p999_ns: i64,
+    /// The largest latency.
+    pub max_ns: i64,
+    /// The standard deviation.
+    pub stdev_ns: i64,
+    /// Ticks later than the VM's threshold.
+    pub over_threshold: u64,
+    /// The bins that are not empty, in rising order. Kept for the headline series only.
+    pub histogram: Vec<Bin>,
+}
+
+impl Latency {
+    /// The series as a reader would name it: `irq`, `entry` or `thread cyclictest`.
+    pub fn label(&self) -> String {
+        match &self.task {
+            Some(task) => format!("{} {task}", self.series.as_str()),
+            None => self.series.as_str().into(),
+        }
+    }
+}
+
+/// A histogram bin, as `[from_ns, to_ns, count]`: the values with `from_ns <= value < to_ns`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Bin(pub i64, pub i64, pub u64);
+
+/// A stretch of the headline series, as `[ticks, spikes, p99_ns, max_ns]`. Spikes come in bursts,
+/// so comparisons resample blocks and not single ticks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Block(pub u64, pub u64, pub i64, pub i64);

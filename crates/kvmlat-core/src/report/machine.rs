@@ -1,0 +1,151 @@
+//! What vCPUs and their host CPUs did, whether or not a tick was late.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Bin, Kind};
+
+/// All exits with one reason. An exit lasts until the next `kvm_entry`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Exit {
+    /// The kernel's own name for the reason.
+    pub reason: String,
+    /// What that means, in plain words.
+    pub meaning: Option<String>,
+    /// Whether these exits are the guest idling, so that their length is no cost.
+    pub idle: bool,
+    /// How many there were.
+    pub count: u64,
+    /// How many of them have a known length. The times below cover these.
+    pub timed: u64,
+    /// Their total length.
+    pub total_ns: Option<i64>,
+    /// Their mean length.
+    pub mean_ns: Option<i64>,
+    /// The 99th percentile of their length.
+    pub p99_ns: Option<i64>,
+    /// The longest.
+    pub max_ns: Option<i64>,
+    /// Their lengths, one bin per power of two.
+    pub histogram: Vec<Bin>,
+    /// The commonest registers, MSRs, ports, addresses or vectors among them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<ExitDetail>,
+}
+
+/// The exits of one reason that touched one register, MSR, port, address or vector.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ExitDetail {
+    /// What they touched, with its usual name: `port 0x3f8, serial`.
+    pub detail: String,
+    /// How many there were.
+    pub count: u64,
+    /// The total length of those whose length is known.
+    pub total_ns: Option<i64>,
+    /// Their mean length.
+    pub mean_ns: Option<i64>,
+    /// The 99th percentile of their length.
+    pub p99_ns: Option<i64>,
+    /// The longest.
+    pub max_ns: Option<i64>,
+    /// Their lengths, one bin per power of two.
+    pub histogram: Vec<Bin>,
+}
+
+/// One long exit.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LongExit {
+    /// When the guest left.
+    pub start_ns: i64,
+    /// How long it stayed out.
+    pub duration_ns: i64,
+    /// The guest CPU.
+    pub vcpu: u32,
+    /// The kernel's name for the reason.
+    pub reason: String,
+    /// The register, MSR, port, address or vector.
+    pub detail: Option<String>,
+}
+
+/// One virtual CPU, which is one host thread.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Vcpu {
+    /// The guest CPU, counted from 0.
+    pub vcpu: u32,
+    /// KVM's id for it, which follows the APIC id and can be sparse.
+    pub vcpu_id: Option<u32>,
+    /// The host thread, unless the trace has no task column.
+    pub host_tid: Option<i32>,
+    /// The thread's kernel priority: 99 - p for SCHED_FIFO p, and 120 for a normal task.
+    pub priority: Option<i32>,
+    /// The host CPUs that it ran on.
+    pub host_cpus: Vec<u32>,
+    /// How often it changed host CPU.
+    pub migrations: u64,
+    /// Where its time went.
+    pub time: VcpuTime,
+}
+
+/// A vCPU's time from its first event to its last, by what it was doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct VcpuTime {
+    /// Running the guest.
+    pub guest_ns: i64,
+    /// Halted by the guest.
+    pub idle_ns: i64,
+    /// In KVM's handling of other exits, with the host interrupts taken meanwhile.
+    pub exit_ns: i64,
+    /// In the VMM, or blocked there.
+    pub userspace_ns: i64,
+    /// Runnable, without a CPU.
+    pub waiting_ns: i64,
+    /// Not visible in the trace.
+    pub unknown_ns: i64,
+}
+
+/// A task or an interrupt that used a vCPU's host CPU.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Noise {
+    /// `host_task`, `host_irq`, `host_softirq`, `host_nmi` or `hardware`.
+    pub kind: Kind,
+    /// The task, interrupt or softirq.
+    pub name: String,
+    /// Its work function, handler or timer function.
+    pub detail: Option<String>,
+    /// The task that last queued the work or sent the interrupt.
+    pub sender: Option<String>,
+    /// The host CPU.
+    pub cpu: u32,
+    /// How often it ran.
+    pub count: u64,
+    /// Its total time.
+    pub total_ns: i64,
+    /// Its longest run.
+    pub max_ns: i64,
+    /// Its spacing, when it recurs regularly.
+    pub period_ns: Option<i64>,
+    /// Whether it has a share in any spike.
+    pub in_spikes: bool,
+    /// Whether it is the recorder's own doing.
+    pub recorder: bool,
+}
+
+/// A task's time on a CPU.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TaskTime {
+    /// Its name.
+    pub name: String,
+    /// Its id.
+    pub pid: i32,
+    /// Its time as the current task.
+    pub total_ns: i64,
+    /// How often it was switched in.
+    pub switches: u64,
+}

@@ -1,0 +1,121 @@
+//! The result of an analysis. Its serialised form is the JSON report, so a key, once released,
+//! keeps its name and meaning.
+//!
+//! Times are integer nanoseconds, and instants are on the host's trace clock. Strings come from
+//! the trace as they were recorded: whoever shows them must escape them for the medium.
+
+mod advice;
+mod bill;
+mod latency;
+mod machine;
+mod quality;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use advice::{Advice, Candidate};
+pub use bill::{Cause, HostView, Kind, Part, Spike, Split};
+pub use latency::{Bin, Block, Latency, Series};
+pub use machine::{Exit, ExitDetail, LongExit, Noise, TaskTime, Vcpu, VcpuTime};
+pub use quality::{Quality, QualityCode, Severity};
+
+/// The version of the JSON report that this release writes.
+pub const SCHEMA: u32 = 1;
+
+/// Everything that the analysis found in one recording.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Report {
+    /// The version of this format.
+    pub schema: u32,
+    /// The files that were read, the host's first.
+    pub inputs: Vec<Input>,
+    /// How far the recording can be trusted, the gravest finding first.
+    pub quality: Vec<Quality>,
+    /// The virtual machines. The traced or selected one is first.
+    pub vms: Vec<Vm>,
+    /// The host's busiest tasks, on all recorded CPUs.
+    pub host_tasks: Vec<TaskTime>,
+    /// The host's tuning when `kvmlat record` ran, as setting and value. Empty without a manifest.
+    pub host_settings: BTreeMap<String, String>,
+}
+
+/// One trace that was read.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Input {
+    /// The file, as it was named or found.
+    pub path: String,
+    /// Whose events it holds.
+    pub role: Role,
+    /// How many events it holds, of any kind.
+    pub events: u64,
+    /// The release of the kernel that was traced.
+    pub kernel: Option<String>,
+    /// Its first event.
+    pub start_ns: Option<i64>,
+    /// Its last event.
+    pub end_ns: Option<i64>,
+}
+
+/// The side of the virtualisation boundary that a trace shows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The machine that runs KVM.
+    #[default]
+    Host,
+    /// A virtual machine, or any system whose trace has no KVM events.
+    Guest,
+}
+
+/// One virtual machine: its ticks, what delayed them, and what its vCPUs did.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Vm {
+    /// The guest's name, or one made from its first vCPU thread's id.
+    pub name: String,
+    /// The answer, in one or two sentences.
+    pub verdict: String,
+    /// A headline tick later than this is a spike.
+    pub threshold_ns: i64,
+    /// How long the VM was observed.
+    pub duration_ns: i64,
+    /// Whether bills draw on both the host's and the guest's trace.
+    pub merged: bool,
+    /// How far the guest's clock was seen to be off from the host's.
+    pub clock_error_ns: Option<i64>,
+    /// The latency series, the headline first.
+    pub latency: Vec<Latency>,
+    /// The headline series in at most 32 consecutive blocks of equal length.
+    pub blocks: Vec<Block>,
+    /// What delayed the spikes, the largest total first.
+    pub causes: Vec<Cause>,
+    /// The worst spikes, worst first.
+    pub spikes: Vec<Spike>,
+    /// What to change, for the leading causes.
+    pub advice: Vec<Advice>,
+    /// The host's own account, when the guest's trace could not be merged with it.
+    pub host_view: Option<HostView>,
+    /// Exits by reason, the commonest first.
+    pub exits: Vec<Exit>,
+    /// The longest exits that were not idle time. These are not tick latencies.
+    pub longest_exits: Vec<LongExit>,
+    /// Whether holes in the host's trace may have lengthened some exits.
+    pub exit_maxima_unreliable: bool,
+    /// Where each vCPU's time went.
+    pub vcpus: Vec<Vcpu>,
+    /// Other tasks and interrupts on the host CPUs that the vCPUs used, the longest first.
+    pub noise: Vec<Noise>,
+    /// The guest's busiest tasks.
+    pub guest_tasks: Vec<TaskTime>,
+}
+
+impl Vm {
+    /// The series that spikes and gates refer to, if any tick was measured.
+    pub fn headline(&self) -> Option<&Latency> {
+        self.latency.first()
+    }
+}

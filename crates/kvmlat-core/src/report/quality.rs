@@ -1,0 +1,60 @@
+//! What is wrong with a recording, and how much that matters.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One finding about the recording itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Quality {
+    /// The sort of finding.
+    pub code: QualityCode,
+    /// How much it matters.
+    #[serde(default)]
+    pub severity: Severity,
+    /// What happened, what it affects, and what to do.
+    pub message: String,
+}
+
+/// The sorts of finding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum QualityCode {
+    /// A file ends early or has a damaged stretch.
+    Truncated,
+    /// A ring buffer overran.
+    LostEvents,
+    /// Events are missing where no flag says so.
+    BrokenPairing,
+    /// The guest's clock cannot be related to the host's.
+    ClockUnaligned,
+    /// The guest's clock is off by a measured amount.
+    ClockError,
+    /// Timestamps are not nanoseconds, or were converted with a fitted frequency.
+    ClockUnit,
+    /// A trace, or an event that the analysis needs, was not recorded.
+    MissingEvents,
+    /// vCPU threads were matched to guests by inference.
+    VcpuMap,
+    /// The default threshold was raised to suit the median.
+    Threshold,
+    /// Lines of a text trace were not understood.
+    UnreadLines,
+    /// The recording exceeds a limit of the analysis.
+    Limit,
+    /// A finding of a later release.
+    #[serde(other)]
+    Other,
+}
+
+/// How much a finding matters.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// The figures stand.
+    Note,
+    /// The figures stand, and some explanations are incomplete.
+    #[default]
+    Warning,
+    /// The worst tick may be missing from the figures, so no gate passes on them.
+    Severe,
+}

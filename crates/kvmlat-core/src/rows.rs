@@ -1,0 +1,71 @@
+//! Every tick, spike, exit and span of a recording, streamed to whoever exports them.
+//!
+//! Rows lend their strings, and `vm` is an index into [`Report::vms`](crate::report::Report).
+
+use crate::report::{Series, Spike};
+use crate::story::{Span, Track};
+
+/// Receives rows while a recording is read again. Rows of one vCPU or track arrive in time order.
+pub trait Sink {
+    /// A measured tick of any series.
+    fn tick(&mut self, _tick: &TickRow<'_>) {}
+
+    /// A spike with its bill. All spikes arrive, and not only the report's worst.
+    fn spike(&mut self, _vm: usize, _spike: &Spike) {}
+
+    /// An exit.
+    fn exit(&mut self, _exit: &ExitRow<'_>) {}
+
+    /// Whether to call [`Sink::span`], which costs an allocation per span.
+    fn wants_spans(&self) -> bool {
+        false
+    }
+
+    /// A stretch of one track.
+    fn span(&mut self, _track: Track, _span: &Span) {}
+
+    /// Whether to stop reading, for instance because the output cannot be written.
+    fn is_done(&self) -> bool {
+        false
+    }
+}
+
+/// A guest timer deadline and its delivery.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct TickRow<'a> {
+    /// The VM.
+    pub vm: usize,
+    /// The guest CPU.
+    pub vcpu: u32,
+    /// Where the latency ends.
+    pub series: Series,
+    /// The woken thread's name and id, in a `thread` series.
+    pub task: Option<(&'a str, i32)>,
+    /// Whether it belongs to the headline series.
+    pub headline: bool,
+    /// The deadline.
+    pub due_ns: i64,
+    /// How late it was delivered.
+    pub latency_ns: i64,
+}
+
+/// One stay outside the guest.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ExitRow<'a> {
+    /// The VM.
+    pub vm: usize,
+    /// The guest CPU.
+    pub vcpu: u32,
+    /// The host CPU on which the guest left.
+    pub host_cpu: u32,
+    /// The kernel's name for the reason.
+    pub reason: &'a str,
+    /// The register, MSR, port, address or vector.
+    pub detail: Option<&'a str>,
+    /// Whether the guest was idling.
+    pub idle: bool,
+    /// When the guest left.
+    pub start_ns: i64,
+    /// How long it stayed out, if its entry is in the trace.
+    pub duration_ns: Option<i64>,
+}

@@ -1,0 +1,1 @@
+//! Seeded host and guest traces with known causes.

@@ -1,0 +1,23 @@
+//! The list of commands. Each one's flags and work are in its own module under `commands`.
+
+use clap::{Parser, Subcommand};
+
+use crate::Status;
+
+/// Explains why a KVM guest's timer was late, and what to change.
+#[derive(Debug, Parser)]
+#[command(name = "kvmlat", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {}
+
+impl Cli {
+    /// Runs the chosen command.
+    pub fn run(self) -> anyhow::Result<Status> {
+        match self.command {}
+    }
+}

@@ -1,0 +1,34 @@
+//! The `kvmlat` command. This file alone turns results and errors into exit codes.
+
+mod cli;
+mod output;
+mod terminal;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// How a command that ran to its end came out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Status {
+    /// The work is done, and any gate passed.
+    Done = 0,
+    /// A gate or an audit failed.
+    Failed = 1,
+    /// A gate could not decide.
+    Inconclusive = 3,
+}
+
+const ERROR: u8 = 2;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(status) => ExitCode::from(status as u8),
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "kvmlat: {}", terminal::plain_lines(&format!("{error:#}")));
+            ExitCode::from(ERROR)
+        }
+    }
+}

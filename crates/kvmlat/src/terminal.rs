@@ -1,0 +1,145 @@
+//! Text for a terminal: escaping, colour, tables and wrapped paragraphs.
+//!
+//! Anything that came from a file goes through [`plain`] before it is styled or printed.
+//! [`Page`] does that for all it is given.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+
+/// The width that all text output fits.
+pub const WIDTH: usize = 100;
+
+/// Headings and the verdict.
+pub const BOLD: Style = Style::new().bold();
+/// Something failed or is late.
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+/// Something deserves a look.
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+/// Something passed.
+pub const GOOD: Style = AnsiColor::Green.on_default();
+/// Ordinary text.
+pub const NORMAL: Style = Style::new();
+
+/// `text` with control characters and direction overrides spelt out, so that it cannot move the
+/// cursor, change colours or reorder a line.
+pub fn plain(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// Like [`plain`], for a message that has line breaks of its own.
+pub fn plain_lines(text: &str) -> String {
+    text.lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
+/// Styled text under construction. [`crate::output`] strips the styles where they are not wanted.
+#[derive(Debug, Default)]
+pub struct Page(String);
+
+impl Page {
+    /// A heading, after an empty line unless it is the first thing on the page.
+    pub fn heading(&mut self, text: &str) {
+        self.gap();
+        self.styled(BOLD, "", text);
+    }
+
+    /// An empty line, unless the page is empty or already ends in one.
+    pub fn gap(&mut self) {
+        if !self.0.is_empty() && !self.0.ends_with("\n\n") {
+            self.0.push('\n');
+        }
+    }
+
+    /// A wrapped paragraph that starts with `lead`, and hangs under its end.
+    pub fn paragraph(&mut self, lead: &str, text: &str) {
+        self.styled(NORMAL, lead, text);
+    }
+
+    /// A [`Page::paragraph`] in a style.
+    pub fn styled(&mut self, style: Style, lead: &str, text: &str) {
+        let lead = plain(lead);
+        let hang = " ".repeat(textwrap::core::display_width(&lead));
+        let options = textwrap::Options::new(WIDTH)
+            .initial_indent(&lead)
+            .subsequent_indent(&hang)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        // A number stays on the line of its unit.
+        let glued = [" ns", " µs", " ms"]
+            .iter()
+            .fold(plain(text), |text, unit| text.replace(unit, &unit.replace(' ', "\u{a0}")));
+        for line in textwrap::wrap(&glued, options) {
+            let _ = writeln!(self.0, "{style}{}{style:#}", line.replace('\u{a0}', " "));
+        }
+    }
+
+    /// One line as it is, never wrapped.
+    pub fn line(&mut self, text: &str) {
+        let _ = writeln!(self.0, "{}", plain(text).trim_end());
+    }
+
+    /// An indented table. A column whose heading starts with `>` is aligned to the right and never
+    /// wrapped; the others wrap to fit the page. Without any heading text there is no heading row.
+    pub fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+        let mut table = Table::new();
+        table
+            .load_preset(presets::NOTHING)
+            .set_content_arrangement(ContentArrangement::Dynamic)
+            .set_width(WIDTH as u16);
+        let titles: Vec<_> = headings.iter().map(|heading| plain(heading.trim_start_matches('>'))).collect();
+        if titles.iter().any(|title| !title.is_empty()) {
+            table.set_header(titles);
+        }
+        for row in rows {
+            table.add_row(row.iter().map(|cell| plain(cell)));
+        }
+        for (column, heading) in table.column_iter_mut().zip(headings) {
+            column.set_padding((2, 0));
+            if heading.starts_with('>') {
+                column.set_cell_alignment(CellAlignment::Right);
+                column.set_constraint(comfy_table::ColumnConstraint::ContentWidth);
+            }
+        }
+        for line in table.lines() {
+            let _ = writeln!(self.0, "{}", line.trim_end());
+        }
+    }
+
+    /// The finished text.
+    pub fn finish(self) -> String {
+        self.0
+    }
+}
+
+/// Tells the user something on stderr, without failing if that is closed.
+pub fn warn(message: &str) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "kvmlat: {}", plain_lines(message));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_codes_and_overrides_are_spelt_out() {
+        assert_eq!(plain("a\x1b[2J\n\u{202e}µ"), "a\\u{1b}[2J\\n\\u{202e}µ");
+    }
+
+    #[test]
+    fn tables_wrap_text_to_the_page() {
+        let mut page = Page::default();
+        page.table(&[">n", "what"], [vec!["1,055".into(), "word ".repeat(40)]]);
+        let text = page.finish();
+        assert!(text.starts_with("      n  what\n  1,055  word"), "{text}");
+        assert!(text.lines().all(|line| line.chars().count() <= WIDTH));
+    }
+}
