@@ -1,0 +1,3 @@
+//! Tests that run the real binary, one module per subject.
+
+mod support;
