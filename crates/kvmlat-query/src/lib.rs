@@ -1,0 +1,1 @@
+//! Typed tables in batches, written as Parquet or queried with SQL.
