@@ -1,1 +1,3 @@
 //! Reads and writes trace.dat files.
+
+pub mod write;

@@ -1,0 +1,3 @@
+//! Tests of the public interface.
+
+mod write_for_trace_cmd;
