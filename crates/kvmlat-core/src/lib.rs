@@ -1,5 +1,6 @@
 //! Turns host and guest traces into an explanation of each late guest timer tick.
 
+pub mod host;
 pub mod report;
 pub mod rows;
 pub mod story;

@@ -1,0 +1,120 @@
+//! The kernel's command line, split as `next_arg` in lib/cmdline.c splits it.
+
+use super::parse_cpu_list;
+
+/// Options whose values are tuning, and so are kept in a snapshot whatever they look like.
+const TUNING: &str = "isolcpus nohz_full rcu_nocbs irqaffinity kthread_cpus idle clocksource tsc nohz preempt \
+    mitigations spectre_v2 spectre_v2_user spectre_bhi spec_store_bypass_disable l1tf mds retbleed pti tsx nosmt \
+    intel_pstate amd_pstate intel_iommu amd_iommu iommu rdt mce hugepages hugepagesz default_hugepagesz \
+    transparent_hugepage numa_balancing split_lock_detect nmi_watchdog cpufreq.default_governor \
+    workqueue.unbound_cpus systemd.cpu_affinity systemd.unit kvm.nx_huge_pages kvm_intel.vmentry_l1d_flush";
+
+/// Stands for a value that was left out of a snapshot.
+const WITHHELD: &str = "...";
+
+/// One `name` or `name=value`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BootOption {
+    /// The name as it was typed.
+    pub name: String,
+    pub value: Option<String>,
+}
+
+impl BootOption {
+    /// The kernel treats `-` and `_` in a name alike.
+    pub fn key(&self) -> String {
+        self.name.replace('-', "_")
+    }
+
+    fn is_harmless(&self) -> bool {
+        let key = self.key().to_lowercase();
+        let value = self.value.as_deref().unwrap_or_default();
+        let secret = ["pass", "secret", "key", "token", "cred", "auth", "pw", "psk"].iter().any(|w| key.contains(w));
+        let switch = ["y", "n", "on", "off"].contains(&value.to_lowercase().as_str());
+        let small = value.len() <= 7 && value.parse::<i32>().is_ok();
+        TUNING.split(' ').any(|name| name == key) || self.value.is_none() || !secret && (switch || small)
+    }
+}
+
+impl std::fmt::Display for BootOption {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.value {
+            Some(value) => write!(f, "{}={value}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// The options before `--`. What follows belongs to init.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Cmdline(pub Vec<BootOption>);
+
+impl Cmdline {
+    pub fn parse(line: &str) -> Self {
+        let mut quoted = false;
+        let words = line.split(|c: char| {
+            quoted ^= c == '"';
+            c.is_whitespace() && !quoted
+        });
+        let options = words.filter(|word| !word.is_empty()).take_while(|word| *word != "--").map(|word| {
+            let word = word.replace('"', "");
+            match word.split_once('=') {
+                Some((name, value)) => BootOption { name: name.into(), value: Some(value.into()) },
+                None => BootOption { name: word, value: None },
+            }
+        });
+        Self(options.collect())
+    }
+
+    /// The line without values that could be a password, an address or a key.
+    pub fn redacted(&self) -> String {
+        let word = |option: &BootOption| match option.is_harmless() {
+            true => option.to_string(),
+            false => format!("{}={WITHHELD}", option.name),
+        };
+        self.0.iter().map(word).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The last value given to `key`, or empty text if it has none.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().rfind(|option| option.key() == key).map(|option| option.value.as_deref().unwrap_or_default())
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Whether any `key=` has `word` among its comma-separated values.
+    pub fn has_word(&self, key: &str, word: &str) -> bool {
+        let values = self.0.iter().filter(|option| option.key() == key).filter_map(|option| option.value.as_deref());
+        values.flat_map(|value| value.split(',')).any(|item| item == word)
+    }
+
+    /// The CPUs that `key` lists after any flags. `all` and `N` need the number of the last CPU.
+    pub fn cpus(&self, key: &str, last_cpu: u32) -> Option<Result<Vec<u32>, String>> {
+        let is_flag = |item: &&str| key == "isolcpus" && item.starts_with(char::is_alphabetic) && *item != "all";
+        let items = self.get(key)?.split(',').skip_while(|item| is_flag(item) && *item != "N");
+        let list = items.filter(|item| !item.is_empty()).collect::<Vec<_>>().join(",");
+        Some(parse_cpu_list(&list.replace("all", "0-N").replace('N', &last_cpu.to_string())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quotes_dashes_and_init_arguments_are_read_as_the_kernel_does() {
+        let line = Cmdline::parse("dyndbg=\"file a.c +p\" kvm-intel.ple_gap=0 isolcpus=managed_irq,2,6-N -- idle=poll");
+        assert_eq!(line.get("dyndbg"), Some("file a.c +p"));
+        assert_eq!(line.get("kvm_intel.ple_gap"), Some("0"));
+        assert_eq!(line.cpus("isolcpus", 7), Some(Ok(vec![2, 6, 7])));
+        assert!(!line.has("idle"));
+    }
+
+    #[test]
+    fn only_tuning_values_survive_redaction() {
+        let line = Cmdline::parse("netroot=iscsi:me:hunter2@h rd.iscsi.password=1234 tsc=reliable audit=0 ro -- x");
+        assert_eq!(line.redacted(), "netroot=... rd.iscsi.password=... tsc=reliable audit=0 ro");
+    }
+}

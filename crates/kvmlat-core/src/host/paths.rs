@@ -1,0 +1,129 @@
+//! The files that a snapshot holds, by the names that rules and advice know them under.
+
+macro_rules! whole_files {
+    ($($name:ident = $path:literal;)*) => {
+        $(pub const $name: &str = $path;)*
+        /// The files that are kept as they are.
+        pub const WHOLE: &[&str] = &[$($name),*];
+    };
+}
+
+whole_files! {
+    RELEASE = "/proc/sys/kernel/osrelease";
+    BUILD = "/proc/sys/kernel/version";
+    BANNER = "/proc/version";
+    UPTIME = "/proc/uptime";
+    REALTIME = "/sys/kernel/realtime";
+    ONLINE = "/sys/devices/system/cpu/online";
+    ISOLATED = "/sys/devices/system/cpu/isolated";
+    CPUSET_ISOLATED = "/sys/fs/cgroup/cpuset.cpus.isolated";
+    NOHZ_FULL = "/sys/devices/system/cpu/nohz_full";
+    SMT = "/sys/devices/system/cpu/smt/control";
+    NO_TURBO = "/sys/devices/system/cpu/intel_pstate/no_turbo";
+    BOOST = "/sys/devices/system/cpu/cpufreq/boost";
+    IDLE_DRIVER = "/sys/devices/system/cpu/cpuidle/current_driver";
+    SPECTRE_V2 = "/sys/devices/system/cpu/vulnerabilities/spectre_v2";
+    L1TF = "/sys/devices/system/cpu/vulnerabilities/l1tf";
+    MDS = "/sys/devices/system/cpu/vulnerabilities/mds";
+    NODES = "/sys/devices/system/node/online";
+    CLOCKSOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+    CLOCKSOURCES = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
+    MCE_INTERVAL = "/sys/devices/system/machinecheck/machinecheck0/check_interval";
+    MCE_IGNORE = "/sys/devices/system/machinecheck/machinecheck0/ignore_ce";
+    WATCHDOG = "/proc/sys/kernel/watchdog";
+    NMI_WATCHDOG = "/proc/sys/kernel/nmi_watchdog";
+    SOFT_WATCHDOG = "/proc/sys/kernel/soft_watchdog";
+    WATCHDOG_CPUS = "/proc/sys/kernel/watchdog_cpumask";
+    RT_RUNTIME = "/proc/sys/kernel/sched_rt_runtime_us";
+    RT_PERIOD = "/proc/sys/kernel/sched_rt_period_us";
+    TIMER_MIGRATION = "/proc/sys/kernel/timer_migration";
+    NUMA_BALANCING = "/proc/sys/kernel/numa_balancing";
+    SPLIT_LOCK = "/proc/sys/kernel/split_lock_mitigate";
+    STAT_INTERVAL = "/proc/sys/vm/stat_interval";
+    COMPACTION = "/proc/sys/vm/compaction_proactiveness";
+    DEFAULT_IRQ_CPUS = "/proc/irq/default_smp_affinity";
+    WORKQUEUE_CPUS = "/sys/devices/virtual/workqueue/cpumask";
+    WRITEBACK_CPUS = "/sys/bus/workqueue/devices/writeback/cpumask";
+    KSM = "/sys/kernel/mm/ksm/run";
+    KSM_SHARED = "/sys/kernel/mm/ksm/pages_shared";
+    THP = "/sys/kernel/mm/transparent_hugepage/enabled";
+    HUGE_1G = "/sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages";
+    HUGE_2M = "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages";
+    RCU_STALL_SUPPRESS = "/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress";
+    RCU_PATIENCE = "/sys/module/rcutree/parameters/nohz_full_patience_delay";
+    HALT_POLL = "/sys/module/kvm/parameters/halt_poll_ns";
+    TIMER_ADVANCE = "/sys/module/kvm/parameters/lapic_timer_advance";
+    TIMER_ADVANCE_NS = "/sys/module/kvm/parameters/lapic_timer_advance_ns";
+    KVMCLOCK_SYNC = "/sys/module/kvm/parameters/kvmclock_periodic_sync";
+    POSTED_TIMER = "/sys/module/kvm/parameters/pi_inject_timer";
+    MIN_TIMER_PERIOD = "/sys/module/kvm/parameters/min_timer_period_us";
+    NX_HUGE_PAGES = "/sys/module/kvm/parameters/nx_huge_pages";
+    NX_RECOVERY = "/sys/module/kvm/parameters/nx_huge_pages_recovery_ratio";
+    GUEST_PMU = "/sys/module/kvm/parameters/enable_pmu";
+    APICV = "/sys/module/kvm_intel/parameters/enable_apicv";
+    PLE_GAP = "/sys/module/kvm_intel/parameters/ple_gap";
+    L1D_FLUSH = "/sys/module/kvm_intel/parameters/vmentry_l1d_flush";
+    AVIC = "/sys/module/kvm_amd/parameters/avic";
+    PAUSE_FILTER = "/sys/module/kvm_amd/parameters/pause_filter_count";
+    TUNED_PROFILE = "/etc/tuned/active_profile";
+}
+
+/// The boot options, without values that are not tuning.
+pub const CMDLINE: &str = "/proc/cmdline";
+/// The first CPU's vendor, model and a few flags.
+pub const CPUINFO: &str = "/proc/cpuinfo";
+/// The lines on huge pages and swap.
+pub const MEMINFO: &str = "/proc/meminfo";
+/// The lines for [`CONFIG_OPTIONS`], wherever the configuration was found.
+pub const CONFIG: &str = "/boot/config";
+/// The names of the IOMMUs in use.
+pub const IOMMUS: &str = "/sys/class/iommu";
+/// Present when debugfs is mounted and may be read.
+pub const DEBUG_SCHED: &str = "/sys/kernel/debug/sched";
+/// Present when KVM is loaded.
+pub const KVM: &str = "/sys/module/kvm";
+/// The target of this link, or of the distribution's default.
+pub const DEFAULT_TARGET: &str = "/etc/systemd/system/default.target";
+/// The `CPUAffinity` lines of this file and its drop-ins.
+pub const SYSTEMD_CONF: &str = "/etc/systemd/system.conf";
+/// The lines that ban CPUs, from here or from `/etc/sysconfig`.
+pub const IRQBALANCE_CONF: &str = "/etc/default/irqbalance";
+/// The limit on idle-state exit latency that all CPUs obey, in µs.
+pub const DMA_LATENCY: &str = "/dev/cpu_dma_latency";
+/// Intel's count of SMIs since boot, MSR 0x34.
+pub const SMI_COUNT: &str = "/dev/cpu/msr/0x34";
+
+pub const CONFIG_OPTIONS: &[&str] = &["PREEMPT_RT", "NO_HZ_FULL", "RCU_NOCB_CPU", "RT_GROUP_SCHED", "HZ"];
+
+pub const SIBLINGS: &str = "topology/thread_siblings_list";
+pub const GOVERNOR: &str = "cpufreq/scaling_governor";
+pub const GOVERNORS: &str = "cpufreq/scaling_available_governors";
+pub const MIN_FREQUENCY: &str = "cpufreq/scaling_min_freq";
+pub const MAX_FREQUENCY: &str = "cpufreq/scaling_max_freq";
+pub const RESUME_LATENCY: &str = "power/pm_qos_resume_latency_us";
+/// The files kept for each watched CPU, under [`cpu`].
+pub const PER_CPU: &[&str] = &[SIBLINGS, GOVERNOR, GOVERNORS, MIN_FREQUENCY, MAX_FREQUENCY, RESUME_LATENCY];
+
+/// The kernel's CPUIDLE_STATE_MAX.
+pub const MAX_IDLE_STATES: u32 = 10;
+
+pub fn cpu(cpu: u32, file: &str) -> String {
+    format!("/sys/devices/system/cpu/cpu{cpu}/{file}")
+}
+
+pub fn idle_state(cpu: u32, index: u32, file: &str) -> String {
+    format!("/sys/devices/system/cpu/cpu{cpu}/cpuidle/state{index}/{file}")
+}
+
+pub fn fair_server(cpu: u32) -> String {
+    format!("/sys/kernel/debug/sched/fair_server/cpu{cpu}/runtime")
+}
+
+/// The name that people know a file by: a sysctl, a module parameter, or else its path.
+pub fn setting_name(path: &str) -> String {
+    match (path.strip_prefix("/proc/sys/"), path.strip_prefix("/sys/module/")) {
+        (Some(sysctl), _) => sysctl.replace('/', "."),
+        (_, Some(parameter)) => parameter.replace("/parameters/", "."),
+        _ => path.into(),
+    }
+}
