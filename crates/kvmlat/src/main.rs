@@ -1,7 +1,9 @@
 //! The `kvmlat` command. This file alone turns results and errors into exit codes.
 
+mod chart;
 mod cli;
 mod output;
+mod render;
 mod terminal;
 
 use std::io::{self, Write};

@@ -1,0 +1,100 @@
+//! Colours and symbols. The hues follow Okabe and Ito's palette, which colour-blind readers can
+//! tell apart, and nothing is told by colour alone: series differ in symbol too.
+
+use kvmlat_core::report::Kind;
+
+/// What a colour stands for. The HTML report has a light and a dark shade for each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ink {
+    /// Ticks that were on time, and other background.
+    Calm,
+    /// Late ticks, whatever their cause.
+    Late,
+    /// Time of one kind.
+    Kind(Kind),
+    /// The nth of several runs.
+    Run(usize),
+}
+
+impl Ink {
+    /// Its colour on white paper, as `0xRRGGBB`.
+    pub fn rgb(self) -> u32 {
+        const RUNS: [u32; 8] = [0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0x222222, 0x8c7a00];
+        match self {
+            Self::Calm => 0x93a1b0,
+            Self::Late => 0x3c4858,
+            Self::Run(index) => RUNS[index % RUNS.len()],
+            Self::Kind(kind) => match kind {
+                Kind::HaltWakeup => 0x56b4e9,
+                Kind::Exit => 0x0072b2,
+                Kind::Userspace => 0xcc79a7,
+                Kind::HostTask => 0xd55e00,
+                Kind::HostIrq => 0xe69f00,
+                Kind::HostSoftirq => 0xb8a800,
+                Kind::HostNmi => 0x8a4b00,
+                Kind::Throttled => 0x882255,
+                Kind::GuestTask => 0x009e73,
+                Kind::GuestIrq => 0x00584a,
+                Kind::Guest => 0x7fcdb4,
+                Kind::Hardware => 0x332288,
+                Kind::Unknown => 0x6b6b6b,
+            },
+        }
+    }
+
+    /// Its class in the HTML report's style sheet.
+    pub fn class(self) -> &'static str {
+        match self {
+            Self::Calm => "calm",
+            Self::Late | Self::Run(_) => "late",
+            Self::Kind(kind) => kind.as_str(),
+        }
+    }
+}
+
+/// A symbol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// ●
+    Circle,
+    /// ■
+    Square,
+    /// ▲
+    Up,
+    /// ◆
+    Diamond,
+    /// ▼
+    Down,
+    /// ✚
+    Plus,
+    /// ▶
+    Right,
+}
+
+impl Shape {
+    /// Every symbol, in the order in which series take them.
+    pub const ALL: [Self; 7] =
+        [Self::Circle, Self::Up, Self::Square, Self::Diamond, Self::Down, Self::Plus, Self::Right];
+
+    /// The symbol of the nth series.
+    pub fn nth(index: usize) -> Self {
+        Self::ALL[index % Self::ALL.len()]
+    }
+
+    /// Its corners around (0, 0), with y downwards. All look as large as a circle of radius 1.
+    pub fn outline(self) -> Vec<(f64, f64)> {
+        match self {
+            Self::Circle => (0..16).map(|step| (f64::from(step) * std::f64::consts::TAU / 16.0).sin_cos()).collect(),
+            Self::Square => vec![(-0.9, -0.9), (0.9, -0.9), (0.9, 0.9), (-0.9, 0.9)],
+            Self::Up => vec![(0.0, -1.25), (1.2, 0.85), (-1.2, 0.85)],
+            Self::Diamond => vec![(0.0, -1.25), (1.25, 0.0), (0.0, 1.25), (-1.25, 0.0)],
+            Self::Down => vec![(0.0, 1.25), (1.2, -0.85), (-1.2, -0.85)],
+            Self::Right => vec![(1.25, 0.0), (-0.85, 1.2), (-0.85, -1.2)],
+            Self::Plus => {
+                let arm = [(-0.4, -0.4), (-0.4, -1.2), (0.4, -1.2)];
+                let turned = |turns| arm.map(|corner| (0..turns).fold(corner, |(x, y): (f64, f64), _| (-y, x)));
+                (0..4).flat_map(turned).collect()
+            }
+        }
+    }
+}
