@@ -1,0 +1,104 @@
+//! Version 7: framed sections in any order, found through a chain of options sections.
+
+use super::options::id;
+use super::{Buffer, CpuData, Extent, Layout, Section, latency_format};
+use crate::bytes::{Cursor, FileCursor};
+use crate::error::{ErrorKind, Fault};
+use crate::{Compression, limits};
+
+const OPTIONS: &str = "the options";
+
+pub(super) fn read(mut cursor: FileCursor, layout: &mut Layout) -> Result<(), Fault> {
+    const WHAT: &str = "the file header";
+    layout.version = 7;
+    let name = cursor.string(WHAT)?;
+    layout.compression = Compression::from_name(&name).ok_or_else(|| {
+        let cause = format!("it is compressed with {name:?}, and only zlib and zstd can be read");
+        Fault::new(ErrorKind::Unsupported, cause, "Use `trace-cmd convert --compression zstd` where it was recorded")
+    })?;
+    cursor.string(WHAT)?;
+    let first_options = cursor.uint(8, WHAT)?;
+    read_options_chain(cursor, first_options, layout)?;
+
+    for index in 0..layout.options.len() {
+        let option = &layout.options[index];
+        let mut payload = Cursor::new(&option.data, layout.endian);
+        if let Some(section) = Section::ALL.into_iter().find(|section| section.id() == option.id) {
+            let offset = payload.u64().ok_or_else(|| malformed(section.name()))?;
+            layout.sections[section as usize] = Some(section_at(cursor.at(offset), section.id(), section.name())?);
+        } else if option.id == id::BUFFER {
+            let buffer = read_buffer(cursor, payload)?;
+            layout.add_buffer(buffer)?;
+        } else if option.id == id::CPUCOUNT {
+            layout.cpu_count = layout.cpu_count.max(payload.u32().unwrap_or(0));
+        }
+    }
+    if layout.cpu_buffers().next().is_none() && layout.options.iter().any(|option| option.id == id::BUFFER_TEXT) {
+        return Err(latency_format());
+    }
+    Ok(())
+}
+
+fn malformed(what: &str) -> Fault {
+    Fault::corrupt(format!("the option that locates {what} is malformed"))
+}
+
+/// Reads the 16 bytes before a section's body: its id, and where the body is.
+pub(super) fn section_header(mut cursor: FileCursor, what: &str) -> Result<(u16, Extent), Fault> {
+    let (id, flags) = (cursor.uint(2, what)? as u16, cursor.uint(2, what)?);
+    cursor.skip(4, what)?;
+    let size = cursor.uint(8, what)?;
+    Ok((id, Extent { offset: cursor.offset, size, compressed: flags & 1 != 0 }))
+}
+
+fn section_at(cursor: FileCursor, id: u16, what: &str) -> Result<Extent, Fault> {
+    match section_header(cursor, what)? {
+        (found, extent) if found == id => Ok(extent),
+        _ => Err(Fault::corrupt(format!("the section with {what} should be at byte {}, and is not", cursor.offset))),
+    }
+}
+
+fn read_options_chain(cursor: FileCursor, mut next: u64, layout: &mut Layout) -> Result<(), Fault> {
+    let mut visited = Vec::new();
+    let mut stored = 0;
+    while next != 0 {
+        if visited.contains(&next) {
+            return Err(Fault::corrupt(format!("the chain of options loops back to byte {next}")));
+        }
+        visited.push(next);
+        Fault::check_limit("sections of options", visited.len() as u64, limits::OPTION_SECTIONS)?;
+        next = read_options(cursor.at(next), layout, &mut stored)?;
+    }
+    Ok(())
+}
+
+/// Reads one options section, and returns the offset of the next.
+pub(super) fn read_options(cursor: FileCursor, layout: &mut Layout, stored: &mut u64) -> Result<u64, Fault> {
+    let body = section_at(cursor, id::DONE, OPTIONS)?.load(cursor, layout.compression, OPTIONS)?;
+    let mut options = Cursor::new(&body, layout.endian);
+    let malformed = || Fault::corrupt(format!("the options at byte {} are malformed", cursor.offset));
+    loop {
+        let (option, size) = options.u16().zip(options.u32()).ok_or_else(malformed)?;
+        let data = options.take(size.into()).ok_or_else(malformed)?;
+        if option == id::DONE {
+            // Padding counts too, or a chain of sections full of it would take minutes to decompress.
+            *stored += (data.len() + options.rest.len()) as u64;
+            Fault::check_limit("bytes of options", *stored, limits::OPTION_BYTES)?;
+            return layout.endian.u64(data, 0).ok_or_else(malformed);
+        }
+        layout.add_option(option, data.to_vec(), stored)?;
+    }
+}
+
+fn read_buffer(cursor: FileCursor, mut payload: Cursor) -> Result<Buffer, Fault> {
+    const WHAT: &str = "the events";
+    let mut fields = || Some((payload.u64()?, payload.string()?, payload.string()?, payload.u32()?, payload.u32()?));
+    let (section, name, clock, subbuffer_size, count) = fields().ok_or_else(|| malformed(WHAT))?;
+    let mut cpus = Vec::new();
+    for _ in 0..Fault::check_limit("CPUs", count.into(), limits::CPUS)? {
+        let mut data = || Some(CpuData { cpu: payload.u32()?, offset: payload.u64()?, size: payload.u64()? });
+        cpus.extend(Some(data().ok_or_else(|| malformed(WHAT))?).filter(|data| data.size > 0));
+    }
+    let compressed = !cpus.is_empty() && section_at(cursor.at(section), id::BUFFER, WHAT)?.compressed;
+    Ok(Buffer { name, clock: Some(clock).filter(|clock| !clock.is_empty()), subbuffer_size, compressed, cpus })
+}

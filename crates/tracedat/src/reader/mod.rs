@@ -1,0 +1,202 @@
+//! The events of any number of files, in order of time.
+//!
+//! A *lane* is one CPU of one instance of one file. Everything that can be done within a lane is done a batch at a
+//! time, on whichever thread is free; only the merge runs on the caller's.
+//!
+//! ```text
+//!  blocks.rs        subbuffer.rs    lane.rs                 ahead.rs        tournament.rs
+//!  pread, unpack -> walk records -> filter, clock, gaps  -> batch queue  -> merge          -> Item
+//! ```
+
+mod ahead;
+mod blocks;
+mod lane;
+mod subbuffer;
+mod tournament;
+
+use crate::{Clock, Damage, TraceFile, limits};
+use ahead::ReadAhead;
+use lane::{Batch, Lane, LaneId};
+use tournament::Tournament;
+
+/// One file to read, and how.
+#[derive(Clone, Debug)]
+pub struct Stream<'a> {
+    /// The file.
+    pub file: &'a TraceFile,
+    /// What gives [`Record::ts`], and so the order.
+    pub clock: Clock,
+    /// The event ids to deliver, or `None` for all. The others are only counted, which is much cheaper.
+    pub wanted: Option<Vec<u16>>,
+}
+
+impl<'a> Stream<'a> {
+    /// All the events of `file`, on its [`clock`](TraceFile::clock).
+    pub fn new(file: &'a TraceFile) -> Stream<'a> {
+        Stream { file, clock: file.clock(), wanted: None }
+    }
+}
+
+/// What a [`Reader`] yields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item<'a> {
+    /// An event.
+    Record(Record<'a>),
+    /// Events are missing on one CPU from here on.
+    Gap(Gap),
+}
+
+/// One event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// The index of its [`Stream`].
+    pub stream: usize,
+    /// The index of its instance in [`Meta::instances`](crate::Meta::instances).
+    pub instance: u16,
+    /// The CPU that logged it.
+    pub cpu: u32,
+    /// Its time on the stream's clock.
+    pub ts: i64,
+    /// Its timestamp as stored.
+    pub raw_ts: u64,
+    /// The id of its [`Format`](crate::Format).
+    pub id: u16,
+    /// The task that was running: 0 for idle, -1 if a text trace does not say.
+    pub pid: i32,
+    /// `common_flags`: 0x01 interrupts off, 0x08 hard IRQ, 0x10 softirq, 0x40 NMI.
+    pub flags: u8,
+    /// Its bytes, from the common fields on. Read them with a [`Field`](crate::Field).
+    pub payload: &'a [u8],
+}
+
+/// Missing events. A gap is delivered where it starts, not where it ends, so that nothing from the other CPUs is
+/// interpreted on the assumption that this one was quiet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    /// The index of its [`Stream`].
+    pub stream: usize,
+    /// The index of its instance in [`Meta::instances`](crate::Meta::instances).
+    pub instance: u16,
+    /// The CPU whose events are missing.
+    pub cpu: u32,
+    /// The last event before it, wanted or not. If there is none, the gap comes before every record.
+    pub from: Option<i64>,
+    /// The first event after it, wanted or not.
+    pub until: Option<i64>,
+    /// Why they are missing.
+    pub cause: GapCause,
+}
+
+/// Why events are missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GapCause {
+    /// The ring buffer overran; by this many events, if the kernel had room to say.
+    Lost(Option<u64>),
+    /// The file is damaged or cut off. [`Totals::damage`] has the details.
+    Damage,
+}
+
+/// What was met in one stream. It is complete once the reader has ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// The number of events, wanted or not.
+    pub events: u64,
+    /// The time of the earliest.
+    pub first: Option<i64>,
+    /// The time of the latest.
+    pub last: Option<i64>,
+    /// What could not be read, up to [`limits::DAMAGE_LISTED`] places.
+    pub damage: Vec<Damage>,
+}
+
+impl Totals {
+    fn absorb(&mut self, other: &mut Totals) {
+        self.events += other.events;
+        self.first = self.first.into_iter().chain(other.first).min();
+        self.last = self.last.max(other.last);
+        self.damage.append(&mut other.damage);
+        self.damage.truncate(limits::DAMAGE_LISTED);
+    }
+}
+
+/// Merges all CPUs and instances of its streams. Equal times go to the lower stream, then to the lower CPU.
+pub struct Reader {
+    heads: Vec<Head>,
+    tournament: Tournament,
+    ahead: ReadAhead,
+    /// The lane of the item that was last lent out. It moves on at the next call, when the loan has ended.
+    lent: Option<usize>,
+    totals: Vec<Totals>,
+    bytes_read: u64,
+}
+
+/// The merge's place in one lane.
+struct Head {
+    id: LaneId,
+    batch: Batch,
+    position: usize,
+}
+
+impl Reader {
+    /// Starts reading. `threads` counts the caller's, so 1 starts none. The items are the same for any number.
+    pub fn new(streams: Vec<Stream>, threads: usize) -> Reader {
+        let mut lanes: Vec<Lane> =
+            streams.iter().enumerate().flat_map(|(index, stream)| Lane::all(index, stream)).collect();
+        lanes.sort_by_key(|lane| lane.id);
+        let totals = |stream: &Stream| Totals { damage: stream.file.layout.damage.clone(), ..Totals::default() };
+        let mut reader = Reader {
+            heads: lanes.iter().map(|lane| Head { id: lane.id, batch: Batch::default(), position: 0 }).collect(),
+            tournament: Tournament::new(&[]),
+            ahead: ReadAhead::new(lanes, threads),
+            lent: None,
+            totals: streams.iter().map(totals).collect(),
+            bytes_read: 0,
+        };
+        let firsts: Vec<_> = (0..reader.heads.len()).map(|lane| reader.refill(lane)).collect();
+        reader.tournament = Tournament::new(&firsts);
+        reader
+    }
+
+    /// The next item, or `None` at the end. Damage does not end the reading: it gives a [`Gap`].
+    #[expect(clippy::should_implement_trait, reason = "an Iterator cannot lend")]
+    #[inline(always)]
+    pub fn next(&mut self) -> Option<Item<'_>> {
+        if let Some(lane) = self.lent {
+            let head = &mut self.heads[lane];
+            head.position += 1;
+            let next = match head.batch.entries.get(head.position) {
+                Some(entry) => Some(entry.ts),
+                None => self.refill(lane),
+            };
+            self.tournament.replay(lane, next);
+        }
+        self.lent = self.tournament.winner();
+        let head = &self.heads[self.lent?];
+        Some(head.batch.item(head.position, head.id))
+    }
+
+    /// Moves a lane to its next batch that has entries, and returns the time of the first.
+    #[cold]
+    fn refill(&mut self, lane: usize) -> Option<i64> {
+        let head = &mut self.heads[lane];
+        head.position = 0;
+        while self.ahead.exchange(lane, &mut head.batch) {
+            self.totals[head.id.stream].absorb(&mut head.batch.totals);
+            self.bytes_read += head.batch.stored_bytes;
+            if let Some(entry) = head.batch.entries.first() {
+                return Some(entry.ts);
+            }
+        }
+        None
+    }
+
+    /// Progress, towards the sum of the streams' [`data_bytes`](TraceFile::data_bytes).
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read
+    }
+
+    /// What has been met so far in the stream of this index.
+    pub fn totals(&self, stream: usize) -> Totals {
+        self.totals.get(stream).cloned().unwrap_or_default()
+    }
+}
