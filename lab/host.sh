@@ -1,0 +1,45 @@
+# shellcheck shell=sh
+# What a scenario can use inside the emulated host, beside the commands in lab/bin.
+# CPU 0 does the housekeeping. vCPU N is pinned to CPU N + 1, at SCHED_FIFO 50.
+
+insmod /lab/lab.ko
+# Reading the real symbol table takes many seconds under emulation, so trace-cmd gets a copy.
+grep -i ' t ' /proc/kallsyms | grep -v __pfx_ >/tmp/kallsyms
+mount --bind /tmp/kallsyms /proc/kallsyms
+
+# Where a scenario plants its noise: on the vCPU's CPU, or with `lab/run --tuned` on a spare one.
+export NOISY_CPU=$((TUNED ? 2 : 1))
+
+# boot_guest [VCPUS [KERNEL_ARGUMENTS]]: starts the VM Salamander4, and waits for its agent.
+boot_guest() {
+    echo "lab: booting the guest"
+    mkfifo /tmp/guest.in /tmp/guest.out
+    qemu-system-x86_64 -name Salamander4,debug-threads=on -enable-kvm -cpu host -smp "${1:-1}" -m 384 \
+        -nodefaults -nic none -display none -no-reboot -serial file:/tmp/guest.log \
+        -device vhost-vsock-pci,guest-cid=3 \
+        -device virtio-serial -chardev pipe,id=commands,path=/tmp/guest -device virtserialport,chardev=commands \
+        -virtfs local,path=/lab,mount_tag=lab,security_model=none,readonly=on \
+        -virtfs local,path=/out,mount_tag=out,security_model=none \
+        -kernel /lab/guest-kernel -initrd /lab/initrd \
+        -append "console=ttyS0 quiet panic=-1 mitigations=off nokaslr tsc=reliable nowatchdog cryptomgr.notests
+            LEVEL=guest ${2:-}" &
+    qemu=$!
+    vcpu=0
+    while [ $vcpu -lt "${1:-1}" ]; do
+        until tid=$(grep -l "CPU $vcpu/KVM" /proc/$qemu/task/*/comm | cut -d/ -f5) && [ -n "$tid" ]; do
+            kill -0 $qemu && sleep 1
+        done
+        vcpu=$((vcpu + 1))
+        taskset -pc $vcpu "$tid" >/dev/null
+        tids="${tids:-} $tid"
+    done
+    read -r _ </tmp/guest.out || { cat /tmp/guest.log && return 1; }
+    for tid in $tids; do chrt -f -p 50 "$tid"; done
+}
+
+# record [FLAGS] [-- COMMAND]: `kvmlat record` into memory, then a copy to the output directory.
+record() {
+    kvmlat record --guest Salamander4 --threshold 25ms -o /tmp/recording "$@"
+    cp /tmp/recording/* /out/
+    guest 'cp /tmp/cyclictest.txt /out/ || true'
+}
