@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # What a scenario can use inside the emulated host, beside the commands in lab/bin.
-# CPU 0 does the housekeeping. vCPU N is pinned to CPU N + 1, at SCHED_FIFO 50.
+# CPU 0 does the housekeeping; CPUs 1 and 2 are isolated.
 
 insmod /lab/lab.ko
 # Reading the real symbol table takes many seconds under emulation, so trace-cmd gets a copy.
@@ -10,8 +10,8 @@ mount --bind /tmp/kallsyms /proc/kallsyms
 # Where a scenario plants its noise: on the vCPU's CPU, or with `lab/run --tuned` on a spare one.
 export NOISY_CPU=$((TUNED ? 2 : 1))
 
-# boot_guest [VCPUS [KERNEL_ARGUMENTS]]: starts the VM Salamander4, and waits for its agent.
-boot_guest() {
+# start_guest [VCPUS [KERNEL_ARGUMENTS]]: starts the VM Salamander4, untuned, and waits for its agent.
+start_guest() {
     echo "lab: booting the guest"
     mkfifo /tmp/guest.in /tmp/guest.out
     qemu-system-x86_64 -name Salamander4,debug-threads=on -enable-kvm -cpu host -smp "${1:-1}" -m 384 \
@@ -24,17 +24,17 @@ boot_guest() {
         -append "console=ttyS0 quiet panic=-1 mitigations=off nokaslr tsc=reliable nowatchdog cryptomgr.notests
             LEVEL=guest ${2:-}" &
     qemu=$!
-    vcpu=0
-    while [ $vcpu -lt "${1:-1}" ]; do
-        until tid=$(grep -l "CPU $vcpu/KVM" /proc/$qemu/task/*/comm | cut -d/ -f5) && [ -n "$tid" ]; do
-            kill -0 $qemu && sleep 1
-        done
-        vcpu=$((vcpu + 1))
-        taskset -pc $vcpu "$tid" >/dev/null
-        tids="${tids:-} $tid"
+    read -r _ </tmp/guest.out
+}
+
+# boot_guest [VCPUS [KERNEL_ARGUMENTS]]: the same, with vCPU N pinned to CPU N + 1 at SCHED_FIFO 50.
+boot_guest() {
+    start_guest "$@"
+    for cpu in $(seq "${1:-1}"); do
+        tid=$(grep -l "CPU $((cpu - 1))/KVM" /proc/"$qemu"/task/*/comm | cut -d/ -f5)
+        taskset -pc "$cpu" "$tid" >/dev/null
+        chrt -f -p 50 "$tid"
     done
-    read -r _ </tmp/guest.out || { cat /tmp/guest.log && return 1; }
-    for tid in $tids; do chrt -f -p 50 "$tid"; done
 }
 
 # record [FLAGS] [-- COMMAND]: `kvmlat record` into memory, then a copy to the output directory.
