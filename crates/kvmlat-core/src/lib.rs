@@ -1,6 +1,7 @@
 //! Turns host and guest traces into an explanation of each late guest timer tick.
 
 pub mod host;
+pub mod manifest;
 pub mod report;
 pub mod rows;
 pub mod story;
