@@ -1,0 +1,4 @@
+//! Tests against the real libraries.
+
+mod printer;
+mod tracefs;
