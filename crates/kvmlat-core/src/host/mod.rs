@@ -8,6 +8,7 @@ mod capture;
 pub(crate) mod cmdline;
 mod cpus;
 mod irqs;
+mod isolation;
 pub(crate) mod paths;
 mod root;
 mod settings;

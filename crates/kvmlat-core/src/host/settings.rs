@@ -58,7 +58,7 @@ impl Snapshot {
         }
         put("transparent_hugepage", self.choice(paths::THP).map(String::from));
         put("turbo", self.flag(paths::NO_TURBO).map(|off| !off).or(self.flag(paths::BOOST)).map(yes));
-        put("irqbalance", self.tasks.as_ref().map(|tasks| yes(tasks.iter().any(|task| task.name == "irqbalance"))));
+        put("irqbalance", self.runs("irqbalance").map(yes));
 
         put("cpufreq.governor", self.per_cpu(|cpu| text(&paths::cpu(cpu, paths::GOVERNOR))));
         put("fair_server.runtime", self.per_cpu(|cpu| text(&paths::fair_server(cpu))));

@@ -1,0 +1,192 @@
+//! One cause with all that is known around it, and the words and figures that describe it.
+
+use crate::host::{Snapshot, format_cpu_list, format_cpu_mask, kernel_version};
+use crate::report::{Cause, Kind, Noise, Part, Spike, Vm};
+use crate::units::{count, counted, duration, percent};
+
+pub struct Case<'a> {
+    pub vm: &'a Vm,
+    pub cause: &'a Cause,
+    /// The worst spikes of the series that the cause belongs to.
+    pub spikes: &'a [Spike],
+    /// The time of all causes of that series.
+    pub all_ns: i64,
+    /// Whether that series is the host's own account, beside the headline.
+    pub host_view: bool,
+    pub kernel: Option<&'a str>,
+    pub host: Option<&'a Snapshot>,
+}
+
+impl Case<'_> {
+    pub fn version(&self) -> Option<(u32, u32)> {
+        kernel_version(self.host.and_then(Snapshot::kernel).or(self.kernel)?)
+    }
+
+    /// The host CPUs that are the vCPUs' own. Empty if the vCPUs wander, or were not seen.
+    pub fn cpus(&self) -> Vec<u32> {
+        let vcpus = &self.vm.vcpus;
+        let hit: Vec<_> = self.parts().map(|(spike, _)| spike.vcpu).collect();
+        // A guest's housekeeping vCPU may well wander while its real-time one is pinned.
+        if vcpus.iter().any(|vcpu| vcpu.host_cpus.len() > 1 && (hit.is_empty() || hit.contains(&vcpu.vcpu))) {
+            return Vec::new();
+        }
+        let wanted = vcpus.iter().filter(|vcpu| hit.is_empty() || hit.contains(&vcpu.vcpu));
+        wanted.flat_map(|vcpu| &vcpu.host_cpus).copied().collect()
+    }
+
+    /// The host CPUs of the vCPUs that did not stay on one.
+    pub fn wandered(&self) -> Vec<u32> {
+        let moved = self.vm.vcpus.iter().filter(|vcpu| vcpu.host_cpus.len() > 1 && self.cpus().is_empty());
+        moved.flat_map(|vcpu| &vcpu.host_cpus).copied().collect()
+    }
+
+    /// The SCHED_FIFO priority of the vCPU that it delayed, or 0 for an ordinary task.
+    pub fn vcpu_priority(&self) -> Option<u32> {
+        let index = self.parts().next().map(|(spike, _)| spike.vcpu);
+        let vcpu = self.vm.vcpus.iter().find(|vcpu| index.is_none_or(|index| index == vcpu.vcpu))?;
+        let traced = vcpu.priority.map(|kernel| 99_i32.saturating_sub(kernel).clamp(0, 99).unsigned_abs());
+        let found = || self.host?.vm()?.vcpus.iter().find(|thread| Some(thread.tid) == vcpu.host_tid);
+        traced.or_else(|| found().map(|thread| thread.priority))
+    }
+
+    fn parts(&self) -> impl Iterator<Item = (&Spike, &Part)> {
+        let own = |part: &&Part| part.kind == self.cause.kind && part.name == self.cause.name;
+        self.spikes.iter().filter_map(move |spike| Some((spike, spike.parts.iter().find(own)?)))
+    }
+
+    /// The same task or interrupt as it was seen on the vCPUs' CPUs, spike or no spike.
+    fn noise(&self) -> Option<&Noise> {
+        let cause = self.cause;
+        self.vm
+            .noise
+            .iter()
+            .find(|noise| (noise.kind, &noise.name, &noise.detail) == (cause.kind, &cause.name, &cause.detail))
+    }
+
+    pub fn period_ns(&self) -> Option<i64> {
+        self.noise().and_then(|noise| noise.period_ns).or(self.cause.period_ns)
+    }
+
+    /// The kernel function that the trace names for this cause.
+    pub fn function(&self) -> Option<&str> {
+        self.cause
+            .detail
+            .as_deref()
+            .filter(|detail| self.cause.kind != Kind::HaltWakeup && !detail.contains(' ') && !detail.starts_with("0x"))
+    }
+
+    /// The number in `irq 142` or `irq/142-nvme0q5`.
+    pub fn irq(&self) -> Option<u32> {
+        let from_thread = self.cause.name.strip_prefix("irq/").and_then(|rest| rest.split('-').next());
+        from_thread.or_else(|| self.cause.detail.as_deref()?.strip_prefix("irq "))?.parse().ok()
+    }
+
+    /// A polling window that outlasts nearly all of this guest's halts.
+    pub fn poll_ns(&self) -> Option<i64> {
+        let longest = self.vm.exits.iter().filter(|exit| exit.idle).filter_map(|exit| exit.p99_ns).max()?;
+        let step = 10_i64.pow(longest.max(1).ilog10());
+        (longest / step + 1).checked_mul(step)
+    }
+
+    /// `text` with its placeholders replaced. What is not known becomes a capitalised word. Only
+    /// numbers ever go into a command: a name from a trace could be anything.
+    pub fn fill(&self, text: &str) -> String {
+        let mut pieces = text.split('{');
+        let start = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(start, |filled, piece| {
+            let (key, rest) = piece.split_once('}').unwrap_or(("", piece));
+            filled + &self.value(key).unwrap_or_else(|| stand_in(key).into()) + rest
+        })
+    }
+
+    fn value(&self, key: &str) -> Option<String> {
+        let cpus = Some(self.cpus()).filter(|cpus| !cpus.is_empty());
+        let others = || self.host?.housekeeping(cpus.as_ref()?);
+        match key {
+            "cpus" => Some(format_cpu_list(cpus.as_ref()?)),
+            "cpu" => Some(cpus?.first()?.to_string()),
+            "others" => Some(format_cpu_list(&others()?)),
+            "mask" => Some(format_cpu_mask(&others()?)),
+            "name" => Some(self.cause.name.clone()),
+            "detail" => self.cause.detail.clone(),
+            "sender" => self.cause.sender.clone(),
+            "pid" => Some(self.parts().find_map(|(_, part)| part.pid)?.to_string()),
+            "tid" => Some(self.parts().find_map(|(spike, _)| spike.host_tid)?.to_string()),
+            "irq" => Some(self.irq()?.to_string()),
+            "poll_ns" => Some(self.poll_ns()?.to_string()),
+            _ => None,
+        }
+    }
+
+    /// What the trace shows, in figures.
+    pub fn evidence(&self) -> String {
+        let cause = self.cause;
+        let spike = if self.host_view { "late entry tick" } else { "spike" };
+        let share = percent(cause.total_ns, self.all_ns);
+        let leads = match cause.spikes {
+            0 => format!("Never the largest part of a {spike}, but {share} of their time"),
+            spikes => format!("The largest part of {}, and {share} of all spike time", counted(spikes, spike)),
+        };
+        let mut sentences = vec![format!("{leads}; up to {} at once.", duration(cause.max_ns))];
+
+        if let Some(split) = cause.splits.first().filter(|split| split.ns < cause.total_ns / 10 * 9) {
+            let detail = split.detail.as_deref().unwrap_or("without a finer cause");
+            sentences.push(format!("{} of it is {detail}.", percent(split.ns, cause.total_ns)));
+        }
+        let every = self.period_ns().map(|period| format!("every {}", duration(period)));
+        match (self.noise(), every) {
+            (Some(noise), every) => {
+                let every = every.map(|every| format!(", {every}")).unwrap_or_default();
+                sentences.push(format!("It ran {} on CPU {}{every}.", counted(noise.count, "time"), noise.cpu));
+            }
+            (None, Some(every)) => sentences.push(format!("It recurs {every}.")),
+            (None, None) => {}
+        }
+        if let Some(sender) = &cause.sender {
+            sentences.push(format!("{} by {sender}.", if cause.kind == Kind::HostTask { "Queued" } else { "Sent" }));
+        }
+        sentences.extend(self.context());
+        sentences.join(" ")
+    }
+
+    /// What else bears on this kind of cause, or limits what the trace can say of it.
+    fn context(&self) -> Option<String> {
+        match self.cause.kind {
+            Kind::Exit | Kind::Userspace => {
+                let exit = self.vm.exits.iter().find(|exit| exit.reason == self.cause.name)?;
+                let detail = exit.details.iter().find(|detail| Some(&detail.detail) == self.cause.detail.as_ref());
+                let (exits, mean) = detail.map_or((exit.count, exit.mean_ns), |detail| (detail.count, detail.mean_ns));
+                let unseen = match self.cause.kind == Kind::Exit && self.vm.noise.is_empty() {
+                    true => " The trace shows no host task or interrupt; if none was recorded, one may hide in them.",
+                    false => "",
+                };
+                Some(format!("Such exits: {}, of {} on average.{unseen}", count(exits), duration(mean?)))
+            }
+            Kind::HostTask | Kind::Throttled => Some(match self.vcpu_priority()? {
+                0 => "The vCPU has no real-time priority.".into(),
+                priority => format!("The vCPU runs at real-time priority {priority}."),
+            }),
+            Kind::Guest | Kind::GuestTask | Kind::GuestIrq if !self.vm.merged => {
+                Some("Without the host's side, time that the host took is counted here too.".into())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// What stands for a placeholder whose value is not known.
+pub fn stand_in(key: &str) -> &'static str {
+    match key {
+        "cpus" | "cpu" => "N",
+        "others" => "OTHER_CPUS",
+        "mask" => "OTHER_CPUS_MASK",
+        "name" => "the task",
+        "detail" => "this function",
+        "sender" => "the sender",
+        "pid" => "PID",
+        "tid" => "VCPU_TID",
+        "irq" => "IRQ",
+        "poll_ns" => "LONGEST_IDLE_NS",
+        _ => "?",
+    }
+}

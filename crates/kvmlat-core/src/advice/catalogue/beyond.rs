@@ -1,0 +1,120 @@
+//! Causes that leave no host event: the guest's own doing, the hardware's, and gaps in the trace.
+
+use crate::advice::entry::{ENTRY, Entry, Sign, remedy};
+use crate::advice::knob::{self, Knob};
+use crate::report::Kind::{Exit, Guest, GuestIrq, GuestTask, Hardware, HostIrq, Unknown};
+
+const SILENT: &[&str] = &["smi", "frequency", "shared-core"];
+
+pub const UNEXPLAINED: Entry = Entry {
+    id: "unexplained",
+    title: "The trace does not show where this time went",
+    signs: &[Sign(Unknown, "*", "*")],
+    remedies: &[remedy(
+        "Record host and guest together with `kvmlat record --cpu {cpus} --events full`. If the time stays \
+         unexplained, look at the hardware.",
+    )],
+    candidates: SILENT,
+    ..ENTRY
+};
+
+pub const ENTRIES: &[Entry] = &[
+    Entry {
+        id: "guest-task",
+        title: "The guest runs another task first",
+        signs: &[Sign(GuestTask, "*", "*")],
+        remedies: &[
+            remedy("In the guest, move {name} to another vCPU, or give it a lower priority than the measured thread.")
+                .costs("That task then waits instead."),
+            remedy("If its priority is lower already, it was not preemptible: use a PREEMPT_RT guest kernel."),
+        ],
+        ..ENTRY
+    },
+    Entry {
+        id: "guest-irq",
+        title: "The guest handles another interrupt first",
+        signs: &[Sign(GuestIrq, "*", "*")],
+        remedies: &[remedy(
+            "In the guest, send device interrupts to another vCPU with `irqaffinity=`, and keep timers and IPIs off \
+             this one with `isolcpus=` and `nohz_full=`.",
+        )
+        .costs("The guest needs a second vCPU for its housekeeping.")],
+        ..ENTRY
+    },
+    Entry {
+        id: "guest-irqs-off",
+        title: "The guest runs, and does not take the interrupt",
+        signs: &[Sign(Guest, "*", "interrupt held off")],
+        remedies: &[remedy(
+            "Find the guest code that keeps interrupts off, with `rtla timerlat` or the irqsoff tracer in the guest.",
+        )],
+        candidates: SILENT,
+        ..ENTRY
+    },
+    Entry {
+        id: "guest-path",
+        title: "The guest is slow from its timer interrupt to the thread",
+        signs: &[Sign(Guest, "*", "*")],
+        remedies: &[remedy(
+            "Run `rtla timerlat` in the guest to see what it does meanwhile. Tracing lengthens this path, so compare \
+             with `--events minimal`.",
+        )],
+        candidates: &["frequency", "shared-core", "smi"],
+        ..ENTRY
+    },
+    Entry {
+        id: "smi",
+        title: "Firmware stops the CPU",
+        signs: &[Sign(Hardware, "*", "*"), Sign(Exit, "smi", "*")],
+        remedies: &[remedy(
+            "In the firmware's setup, turn off legacy USB, power monitoring and error polling, or choose its \
+             low-latency profile. Check with `kvmlat probe smi` on the host.",
+        )
+        .costs("Some SMIs protect the hardware; follow the vendor's guide.")],
+        check: "Run `kvmlat probe smi` on the host.",
+        unless: Knob::Test(knob::on_x86),
+        ..ENTRY
+    },
+    Entry {
+        id: "frequency",
+        title: "The CPU changes its frequency, or is too hot",
+        signs: &[Sign(HostIrq, "thermal_apic", "*"), Sign(Exit, "*", "vector 0xfa*")],
+        remedies: &[remedy("Improve the cooling, turn turbo off, and use the performance governor.")
+            .costs("The CPU's peak speed drops.")],
+        check: "Record power:cpu_frequency, and watch thermal_throttle under /sys/devices/system/cpu/cpu{cpu}.",
+        ..ENTRY
+    },
+    Entry {
+        id: "hardware-error",
+        title: "The CPU reports corrected hardware errors",
+        signs: &[
+            Sign(HostIrq, "threshold_apic|deferred_error_apic", "*"),
+            Sign(Exit, "*", "vector 0xf9*|vector 0xf4*"),
+        ],
+        remedies: &[remedy("Read the host's machine-check log, and replace the failing part.")],
+        ..ENTRY
+    },
+    Entry {
+        id: "shared-core",
+        title: "Load elsewhere takes the core, the cache or the memory bus",
+        remedies: &[remedy("Leave the SMT sibling idle, and partition the cache with resctrl.")
+            .costs("The host's other work has less to use.")],
+        check: "Measure again with the SMT sibling and the other CPUs idle.",
+        ..ENTRY
+    },
+    Entry {
+        id: "lost-events",
+        title: "The trace lost the events of this time",
+        signs: &[Sign(Unknown, "*lost*|*hole*|*damage*", "*")],
+        remedies: &[remedy("Record again with fewer events or a larger buffer. `kvmlat record` sizes its own.")],
+        ..ENTRY
+    },
+    Entry {
+        id: "one-side",
+        title: "Only one side of this time was recorded, or could be lined up",
+        signs: &[Sign(Unknown, "*no host*|*no guest*|*clock*|*outside*", "*")],
+        remedies: &[remedy("Record host and guest together, on one clock, with `kvmlat record --cpu {cpus}`.")],
+        ..ENTRY
+    },
+    UNEXPLAINED,
+];

@@ -1,0 +1,242 @@
+//! Another task has the vCPU's CPU, or the scheduler holds the vCPU back.
+
+use super::{FIND_SENDER, ISOLATE, RAISE_VCPU, TICKLESS};
+use crate::advice::entry::{ENTRY, Entry, Sign, remedy};
+use crate::advice::knob::{self, Knob};
+use crate::host::paths;
+use crate::report::Kind::{GuestTask, HostIrq, HostSoftirq, HostTask, Throttled};
+
+pub const RECORDER: Entry = Entry {
+    id: "recorder",
+    title: "The recording itself, not your system",
+    signs: &[
+        Sign(HostTask, "trace-cmd", "*"),
+        Sign(GuestTask, "trace-cmd", "*"),
+        Sign(HostIrq, "*", "rb_wake_up_waiters"),
+    ],
+    remedies: &[remedy(
+        "This delay is our own and ends with the recording. To lessen it, record with `--events minimal`, and keep \
+         trace-cmd and its agent off the measured CPUs with `taskset`.",
+    )
+    .costs("With fewer events, causes are named less exactly.")],
+    ..ENTRY
+};
+
+pub const ENTRIES: &[Entry] = &[
+    Entry {
+        id: "vmstat",
+        title: "The kernel folds its memory statistics",
+        signs: &[Sign(HostTask, "*", "vmstat_update|vmstat_shepherd")],
+        remedies: &[
+            remedy("Boot the host with `isolcpus=managed_irq,domain,{cpus}`: this work then skips the CPU.")
+                .costs("Isolation needs a reboot, and the host loses that CPU for other work.")
+                .knob(Knob::Test(knob::spared))
+                .since(6, 5),
+            remedy("Make it rare with `sysctl vm.stat_interval=120`.")
+                .costs("Memory statistics go stale, and each run takes as long as before.")
+                .knob(Knob::Test(knob::stat_interval)),
+            remedy("Linux 6.5 and later spare isolated CPUs this work.").until(6, 5),
+        ],
+        otherwise: "The work follows memory activity on the CPU, so keep disk interrupts and other tasks off it.",
+        check: "Record workqueue events, and look for vmstat_update.",
+        periods_ms: &[1e3, 1e4],
+        ..ENTRY
+    },
+    Entry {
+        id: "cache-drain",
+        title: "Another CPU asks this one to empty its page caches",
+        signs: &[Sign(HostTask, "*", "lru_add_drain_per_cpu|drain_local_*")],
+        remedies: &[
+            remedy("Keep {sender} from locking or migrating memory, or removing cgroups, while the guest works.")
+                .costs("Such jobs must wait for a maintenance window."),
+            FIND_SENDER,
+            ISOLATE,
+        ],
+        check: "Record workqueue events, and look for lru_add_drain_per_cpu or drain_local_stock.",
+        ..ENTRY
+    },
+    Entry {
+        id: "block-work",
+        title: "Block I/O is dispatched on this CPU",
+        signs: &[Sign(HostTask, "*", "blk_mq_*|blk_timeout_work"), Sign(HostSoftirq, "BLOCK", "*")],
+        remedies: &[
+            remedy("Start no disk I/O from CPU {cpus}: pin the VMM's other threads to CPUs {others}.")
+                .costs("The other CPUs carry that I/O."),
+            remedy("Boot the host with `isolcpus=managed_irq,domain,{cpus}`.")
+                .costs("It needs a reboot.")
+                .knob(Knob::Test(knob::managed_irqs_avoided)),
+        ],
+        check: "Record workqueue events, and look for blk_mq_run_work_fn in a worker whose name ends in H.",
+        ..ENTRY
+    },
+    Entry {
+        id: "unbound-work",
+        title: "Kernel work that could run anywhere ran here",
+        signs: &[Sign(HostTask, "kworker/u*", "*")],
+        remedies: &[
+            remedy("Write the hex mask {mask} to /sys/devices/virtual/workqueue/cpumask.")
+                .costs("The other CPUs carry that work.")
+                .knob(Knob::Mask(paths::WORKQUEUE_CPUS)),
+            RAISE_VCPU,
+        ],
+        otherwise: "Look for a workqueue with a mask of its own: `grep . /sys/bus/workqueue/devices/*/cpumask`.",
+        ..ENTRY
+    },
+    Entry {
+        id: "unnamed-work",
+        title: "A per-CPU kernel worker ran a function that the trace does not name",
+        signs: &[Sign(HostTask, "kworker/#*", "|0x*")],
+        remedies: &[remedy("Record as root with `kvmlat record --cpu {cpus}`, which names the function."), RAISE_VCPU],
+        candidates: &["vmstat", "cache-drain", "block-work"],
+        ..ENTRY
+    },
+    Entry {
+        id: "per-cpu-work",
+        title: "Kernel work was queued on this very CPU",
+        signs: &[Sign(HostTask, "kworker/*", "*")],
+        remedies: &[
+            remedy(
+                "No CPU mask moves a per-CPU worker. Find the driver that owns {detail} in /proc/kallsyms, and \
+                 unload it or stop what makes it queue the work.",
+            )
+            .costs("You lose what that driver does."),
+            remedy("Start with {sender}, which queued it: stop it, or keep it and its interrupts on CPUs {others}.")
+                .knob(Knob::Test(knob::has_sender)),
+            RAISE_VCPU,
+            FIND_SENDER,
+        ],
+        ..ENTRY
+    },
+    Entry {
+        id: "rcu",
+        title: "RCU processes a grace period or its callbacks",
+        signs: &[Sign(HostTask, "rcuc/*|rcub/*|rcu_preempt|rcu_sched", "*"), Sign(HostSoftirq, "RCU", "*")],
+        remedies: &[
+            remedy("Boot the host with `rcu_nocbs={cpus}`.")
+                .costs("It needs a reboot, and the other CPUs run the callbacks.")
+                .knob(Knob::Test(knob::rcu_offloaded)),
+            TICKLESS,
+            remedy("Boot with `rcutree.nohz_full_patience_delay=1000`, so that RCU waits before it disturbs the CPU.")
+                .costs("Grace periods can take a second longer.")
+                .knob(Knob::File(paths::RCU_PATIENCE, "####"))
+                .since(6, 11),
+        ],
+        otherwise: "Boot with `rcupdate.rcu_normal_after_boot=1`, if grace periods are being expedited.",
+        ..ENTRY
+    },
+    Entry {
+        id: "softirq-thread",
+        title: "A kernel thread runs deferred timers or softirqs",
+        signs: &[Sign(HostTask, "ksoftirqd/*|ktimers/*|ktimersoftd/*", "*")],
+        remedies: &[
+            remedy("Remove the timer or interrupt that wakes it; `kvmlat explain --events` shows which."),
+            remedy("Or raise the vCPU above that thread with `chrt -f -p PRIORITY {tid}`.")
+                .costs("If the vCPU never idles, the starved thread can stall the host."),
+        ],
+        candidates: &["mce-poll", "clocksource-watchdog"],
+        ..ENTRY
+    },
+    Entry {
+        id: "vmm-thread",
+        title: "A VMM or vhost thread shares the vCPU's CPU",
+        signs: &[Sign(HostTask, "qemu-*|kvm|vhost-*|IO *|vnc_worker|SPICE Worker", "*")],
+        remedies: &[
+            remedy(
+                "Pin it elsewhere: `taskset -pc {others} {pid}` (libvirt: `<emulatorpin>` and `<iothreadpin>`). \
+                 Pinning a whole QEMU process puts all its threads on the vCPU's CPU.",
+            )
+            .costs("The other CPUs carry the guest's I/O."),
+            RAISE_VCPU,
+        ],
+        ..ENTRY
+    },
+    Entry {
+        id: "shared-cpu",
+        title: "Two vCPUs share one host CPU",
+        signs: &[Sign(HostTask, "CPU */KVM|fc_vcpu *|kvm-vcpu-*|crosvm_vcpu*", "*")],
+        remedies: &[remedy(
+            "Give each vCPU a CPU of its own: `taskset -pc FREE_CPU {pid}` (libvirt: one `<vcpupin>` each). A range \
+             does not do, since isolated CPUs are not balanced.",
+        )
+        .costs("It takes one host CPU for each vCPU.")],
+        ..ENTRY
+    },
+    Entry {
+        id: "stopper",
+        title: "The kernel stops the CPU to move a task or to patch itself",
+        signs: &[Sign(HostTask, "migration/*", "*")],
+        remedies: &[
+            remedy("Change no affinities, load no modules and hot-plug no CPUs while the guest works."),
+            ISOLATE,
+        ],
+        candidates: &["numa-balancing"],
+        ..ENTRY
+    },
+    Entry {
+        id: "other-task",
+        title: "An unrelated task runs on the vCPU's CPU",
+        signs: &[Sign(HostTask, "*", "*")],
+        remedies: &[
+            remedy("Move {name} off CPU {cpus}: `taskset -pc {others} {pid}`, and likewise where it is started.")
+                .costs("It then competes for the other CPUs."),
+            RAISE_VCPU,
+            remedy("If it must stay, give it a lower priority than the vCPU: `chrt -o -p 0 {pid}`.")
+                .costs("At a lower priority it waits for the guest to idle.")
+                .knob(Knob::Test(knob::outranked)),
+            ISOLATE,
+        ],
+        ..ENTRY
+    },
+    Entry {
+        id: "rt-throttling",
+        title: "The real-time vCPU used up its share of each second",
+        signs: &[Sign(Throttled, "RT throttling", "*")],
+        remedies: &[remedy("Lift the limit with `sysctl kernel.sched_rt_runtime_us=-1`.")
+            .costs("A real-time task that spins can then starve its CPU's kernel workers for good.")
+            .knob(Knob::File(paths::RT_RUNTIME, "-1"))],
+        otherwise: "Look for a limit in cpu.rt_runtime_us of the vCPU's cgroup.",
+        check: "Look for `RT throttling activated` in the host's kernel log.",
+        unless: Knob::File(paths::RT_RUNTIME, "-1"),
+        periods_ms: &[1e3],
+        ..ENTRY
+    },
+    Entry {
+        id: "fair-server",
+        title: "The fair server lets a waiting ordinary task run",
+        signs: &[Sign(Throttled, "fair server", "*"), Sign(HostIrq, "*", "dl_task_timer|dl_server_timer")],
+        remedies: &[
+            remedy("Move the waiting task off CPU {cpus}; `kvmlat audit --cpu {cpus}` lists those that may run there."),
+            remedy(
+                "Or write 0 to /sys/kernel/debug/sched/fair_server/cpu{cpu}/runtime. sched_rt_runtime_us does not \
+                 turn it off.",
+            )
+            .costs("Without the server, a vCPU that never idles starves the CPU's kernel workers.")
+            .knob(Knob::Test(knob::fair_server))
+            .since(6, 12),
+        ],
+        check: "From Linux 6.12, look for dl_task_timer just before the vCPU stops.",
+        unless: Knob::Test(knob::fair_server),
+        periods_ms: &[1e3],
+        ..ENTRY
+    },
+    Entry {
+        id: "cpu-quota",
+        title: "The VM's cgroup used up its CPU quota",
+        signs: &[Sign(Throttled, "CFS quota", "*"), Sign(HostIrq, "*", "sched_cfs_period_timer")],
+        remedies: &[remedy("Write `max` to the cgroup's cpu.max; drop libvirt's `<quota>` or the pod's CPU limit.")
+            .costs("The VM may then use its CPUs fully.")
+            .knob(Knob::Test(knob::cpu_quota))],
+        check: "See whether nr_throttled rises in the cgroup's cpu.stat.",
+        periods_ms: &[100.0],
+        ..ENTRY
+    },
+    Entry {
+        id: "held-back",
+        title: "The scheduler held the runnable vCPU back",
+        signs: &[Sign(Throttled, "*", "*")],
+        remedies: &[remedy("Run `kvmlat audit --cpu {cpus}` to see which limits are in force.")],
+        candidates: &["rt-throttling", "fair-server", "cpu-quota"],
+        ..ENTRY
+    },
+    RECORDER,
+];

@@ -1,0 +1,128 @@
+//! From a cause to what to change.
+//!
+//! Advice is a pure function of the report and the host's snapshot. An entry of the catalogue is
+//! named only when its function, interrupt, vector or task is in the trace. What merely fits is a
+//! candidate. A remedy that is in force, or that the kernel lacks, is never given.
+
+mod case;
+mod catalogue;
+#[cfg(test)]
+mod docs;
+mod entry;
+mod knob;
+#[cfg(test)]
+mod tests;
+
+use case::Case;
+use entry::{Entry, Remedy};
+use knob::State;
+
+use crate::host::{Snapshot, format_cpu_list};
+use crate::report::{Advice, Candidate, Cause, Kind, Spike, Vm};
+
+const MAX_CAUSES: usize = 4;
+const MAX_REMEDIES: usize = 2;
+const MAX_CANDIDATES: usize = 3;
+
+/// Advice for the leading causes of `vm`. `kernel` is the host's release, as the trace gives it.
+pub(crate) fn advise(vm: &Vm, kernel: Option<&str>, host: Option<&Snapshot>) -> Vec<Advice> {
+    let series = |causes: &[Cause], spikes: &[Spike], host_view: bool| -> Vec<Advice> {
+        let all_ns = causes.iter().fold(0_i64, |sum, cause| sum.saturating_add(cause.total_ns));
+        let case = |cause| answer(&Case { vm, cause, spikes, all_ns, host_view, kernel, host });
+        leading(causes, all_ns).into_iter().map(case).collect()
+    };
+    let mut advice = vm.host_view.as_ref().map_or_else(Vec::new, |view| series(&view.causes, &view.spikes, true));
+    // What the guest alone cannot explain, the host's own account may just have.
+    let explained = !advice.is_empty();
+    let headline = series(&vm.causes, &vm.spikes, false).into_iter();
+    advice.extend(headline.filter(|advice| !(explained && advice.kind == Kind::Unknown)));
+    advice
+}
+
+/// The causes worth acting on. The owner of the worst spike always is, however rare.
+fn leading(causes: &[Cause], all_ns: i64) -> Vec<&Cause> {
+    let owner = (0..causes.len()).rev().max_by_key(|&at| causes[at].worst_ns.first());
+    let weighty = |cause: &Cause| cause.total_ns >= all_ns / if cause.spikes > 0 { 50 } else { 5 };
+    let others = (0..causes.len()).filter(|&at| Some(at) != owner && weighty(&causes[at]));
+    let mut chosen: Vec<_> = others.take(MAX_CAUSES - 1).chain(owner).collect();
+    chosen.sort_unstable();
+    chosen.into_iter().map(|at| &causes[at]).collect()
+}
+
+fn answer(case: &Case) -> Advice {
+    let cause = case.cause;
+    let entry = catalogue::identify(cause);
+    let (mut changes, mut costs, mut readings) = (Vec::new(), Vec::new(), Vec::new());
+    let mut names_cpu = false;
+    for remedy in entry.remedies {
+        match state(remedy, case) {
+            State::Unavailable => {}
+            State::InForce(reading) => readings.push(reading),
+            _ if changes.len() == MAX_REMEDIES => {}
+            open => {
+                names_cpu |= remedy.change.contains("{cpus}") && !remedy.change.contains("kvmlat record");
+                changes.push(case.fill(remedy.change) + &version_note(remedy, case, &open));
+                costs.extend(Some(case.fill(remedy.cost)).filter(|cost| !cost.is_empty()));
+                readings.extend(if let State::Open(reading) = open { Some(reading) } else { None });
+            }
+        }
+    }
+    if changes.is_empty() {
+        let spent = if readings.is_empty() { "" } else { "The usual remedy is already in force. " };
+        changes.push(spent.to_owned() + &case.fill(entry.otherwise));
+    }
+    let wandered = case.wandered();
+    if !wandered.is_empty() && names_cpu {
+        changes.insert(0, format!("The vCPU moved among CPUs {}; first pin it to one, N.", format_cpu_list(&wandered)));
+    }
+    readings.dedup();
+    Advice {
+        kind: cause.kind,
+        name: cause.name.clone(),
+        detail: cause.detail.clone(),
+        id: Some(entry.id.into()),
+        title: entry.title.into(),
+        evidence: case.evidence(),
+        change: changes.join(" "),
+        current: (!readings.is_empty()).then(|| readings.join("; ")),
+        cost: (!costs.is_empty()).then(|| costs.join(" ")),
+        worst_without_ns: cause.worst_without_ns,
+        candidates: candidates(entry, case),
+    }
+}
+
+/// Distributions backport freely, so the version decides only what the snapshot does not.
+fn state(remedy: &Remedy, case: &Case) -> State {
+    let lacks = |version| remedy.since.is_some_and(|v| version < v) || remedy.until.is_some_and(|v| version >= v);
+    match remedy.knob.state(case) {
+        State::Unknown if case.version().is_some_and(lacks) => State::Unavailable,
+        state => state,
+    }
+}
+
+fn version_note(remedy: &Remedy, case: &Case, state: &State) -> String {
+    match (remedy.since, remedy.until) {
+        _ if case.version().is_some() || *state != State::Unknown => String::new(),
+        (Some((major, minor)), _) => format!(" (From Linux {major}.{minor}.)"),
+        (_, Some((major, minor))) => format!(" (Before Linux {major}.{minor}.)"),
+        _ => String::new(),
+    }
+}
+
+fn candidates(entry: &Entry, case: &Case) -> Vec<Candidate> {
+    let possible = entry.candidates.iter().filter_map(|id| catalogue::by_id(id));
+    let possible = possible.filter(|other| matches!(other.unless.state(case), State::Unknown | State::Open(_)));
+    // A function that the trace names rules out the entries that are known by another.
+    let by_function = |other: &Entry| other.signs.iter().any(|sign| sign.2.contains('_'));
+    let possible = possible.filter(|other| case.function().is_none() || !by_function(other));
+    let period_ms = case.period_ns().map(|ns| ns as f64 / 1e6);
+    let fits = |other: &Entry| period_ms.is_some_and(|ms| other.periods_ms.iter().any(|p| (ms / p - 1.0).abs() < 0.1));
+    let mut possible: Vec<_> = possible.collect();
+    possible.sort_by_key(|other| !fits(other));
+    let candidate = |other: &Entry| Candidate {
+        id: other.id.into(),
+        title: other.title.into(),
+        check: if fits(other) { "The period fits. " } else { "" }.to_owned() + &case.fill(other.check),
+    };
+    possible.into_iter().take(MAX_CANDIDATES).map(candidate).collect()
+}

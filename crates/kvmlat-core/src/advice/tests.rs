@@ -1,0 +1,214 @@
+//! Advice for causes as the analysis names them.
+
+use super::catalogue::{by_id, entries};
+use super::*;
+use crate::host::paths;
+use crate::report::{Exit, HostView, Noise, Part, Vcpu};
+
+fn cause(kind: Kind, name: &str, detail: &str) -> Cause {
+    let detail = (!detail.is_empty()).then(|| detail.into());
+    let (total_ns, max_ns, worst_ns) = (900_000, 300_000, vec![310_000]);
+    Cause { kind, name: name.into(), detail, spikes: 3, total_ns, max_ns, worst_ns, ..Cause::default() }
+}
+
+/// One vCPU, thread 700, at SCHED_FIFO 50 on CPU 4.
+fn vm(causes: Vec<Cause>) -> Vm {
+    let part = |cause: &Cause| Part { kind: cause.kind, name: cause.name.clone(), pid: Some(99), ..Part::default() };
+    let spikes = vec![Spike { host_tid: Some(700), parts: causes.iter().map(part).collect(), ..Spike::default() }];
+    let vcpus = vec![Vcpu { host_tid: Some(700), priority: Some(49), host_cpus: vec![4], ..Vcpu::default() }];
+    Vm { merged: true, causes, spikes, vcpus, ..Vm::default() }
+}
+
+fn host(files: &[(&str, &str)]) -> Snapshot {
+    let base = [(paths::ONLINE, "0-7"), (paths::ISOLATED, "")];
+    let files = base.iter().chain(files).map(|&(path, text)| (path.into(), text.into())).collect();
+    Snapshot { live: true, files, ..Snapshot::default() }
+}
+
+fn one(cause: Cause, kernel: Option<&str>, host: Option<&Snapshot>) -> Advice {
+    advise(&vm(vec![cause]), kernel, host).remove(0)
+}
+
+fn ids(advice: &Advice) -> Vec<&str> {
+    advice.candidates.iter().map(|candidate| candidate.id.as_str()).collect()
+}
+
+#[test]
+fn causes_find_their_entries() {
+    use Kind::*;
+    let cases = [
+        (HostTask, "kworker/4:1", "vmstat_update", "vmstat"),
+        (HostTask, "kworker/4:1H", "blk_mq_run_work_fn", "block-work"),
+        (HostTask, "kworker/4:1H", "some_drivers_work", "per-cpu-work"),
+        (HostTask, "kworker/19:1", "", "unnamed-work"),
+        (HostTask, "kworker/19:1", "0xffffffff81234567", "unnamed-work"),
+        (HostTask, "kworker/u16:2", "", "unbound-work"),
+        (HostTask, "kworker/u16:2", "wb_workfn", "unbound-work"),
+        (HostTask, "irq/142-nvme0q5", "", "managed-irq"),
+        (HostTask, "irq/33-eth0", "", "device-irq"),
+        (HostTask, "CPU 1/KVM", "", "shared-cpu"),
+        (HostTask, "vhost-812", "", "vmm-thread"),
+        (HostTask, "backup", "", "other-task"),
+        (HostIrq, "nvme0q5", "irq 142", "managed-irq"),
+        (HostIrq, "enp3s0", "irq 33", "device-irq"),
+        (HostIrq, "local_timer", "tick_nohz_handler", "host-tick"),
+        (HostIrq, "local_timer", "apic_timer_fn", "timer-exit"),
+        (HostIrq, "local_timer", "", "host-timer"),
+        (HostIrq, "call_function", "flush_tlb_func.constprop.0", "tlb-shootdown"),
+        (HostIrq, "call_function_single", "", "function-call"),
+        (HostIrq, "thermal_apic", "", "frequency"),
+        (HostSoftirq, "TIMER", "mce_timer_fn", "mce-poll"),
+        (HostNmi, "NMI", "perf_event_nmi_handler", "perf-nmi"),
+        (HaltWakeup, "HLT", "", "halt"),
+        (HaltWakeup, "hlt", "idle-state exit", "idle-state"),
+        (Exit, "APIC_WRITE", "APIC 0x380, timer initial count", "apic-write"),
+        (Exit, "MSR_WRITE", "MSR 0x80b, EOI", "no-apicv"),
+        (Exit, "EPT_MISCONFIG", "", "mmio"),
+        (Exit, "npf", "address 0xfed00000, HPET", "mmio"),
+        (Exit, "npf", "page fault", "page-fault"),
+        (Exit, "npf", "", "nested-fault"),
+        (Exit, "EXTERNAL_INTERRUPT", "vector 0xec, local timer", "host-timer"),
+        (Exit, "EXTERNAL_INTERRUPT", "vector 0x22", "unnamed-interrupt"),
+        (Userspace, "io", "port 0xe9", "port-io"),
+        (Throttled, "RT throttling", "", "rt-throttling"),
+        (Guest, "idle", "interrupt held off", "guest-irqs-off"),
+        (Unknown, "lost events", "", "lost-events"),
+    ];
+    for (kind, name, detail, id) in cases {
+        assert_eq!(one(cause(kind, name, detail), None, None).id.as_deref(), Some(id), "{name} {detail}");
+    }
+}
+
+#[test]
+fn every_entry_can_be_reached_and_every_candidate_can_be_checked() {
+    for entry in entries() {
+        assert!(std::ptr::eq(by_id(entry.id).unwrap(), entry), "{} is there twice", entry.id);
+        assert!(!entry.signs.is_empty() || entries().any(|other| other.candidates.contains(&entry.id)), "{}", entry.id);
+        for id in entry.candidates {
+            assert!(by_id(id).is_some_and(|other| !other.check.is_empty()), "{} lists {id}", entry.id);
+        }
+        for sign in entry.signs {
+            let example = |pattern: &str| pattern.replace('*', "~").replace('#', "7");
+            for (name, detail) in sign.1.split('|').flat_map(|name| sign.2.split('|').map(move |detail| (name, detail)))
+            {
+                let advice = one(cause(sign.0, &example(name), &example(detail)), None, None);
+                assert_eq!(advice.id.as_deref(), Some(entry.id), "{name} {detail}");
+                assert!((20..400).contains(&advice.change.len()), "{}", advice.change);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_remedy_fits_the_kernel() {
+    let change = |kernel| one(cause(Kind::HostTask, "kworker/4:1", "vmstat_update"), kernel, None).change;
+    assert!(change(Some("6.12.9-rt")).starts_with("Boot the host with `isolcpus=managed_irq,domain,4`"));
+    assert!(change(Some("6.1.0-18-amd64")).starts_with("Make it rare with `sysctl vm.stat_interval=120`."));
+    assert!(change(None).contains("(From Linux 6.5.)"));
+}
+
+#[test]
+fn the_snapshot_outranks_the_version() {
+    let sync = || cause(Kind::HostTask, "kworker/4:0", "kvmclock_sync_fn");
+    let backported = host(&[(paths::KVMCLOCK_SYNC, "Y")]);
+    assert!(one(sync(), Some("6.19.1"), Some(&backported)).change.contains("kvmclock_periodic_sync=0"));
+    assert!(!one(sync(), Some("6.19.1"), None).change.contains("kvmclock_periodic_sync"));
+    let mut removed = host(&[]);
+    removed.absent.insert(paths::KVMCLOCK_SYNC.into());
+    assert!(!one(sync(), Some("6.12.0"), Some(&removed)).change.contains("kvmclock_periodic_sync"));
+}
+
+#[test]
+fn what_is_in_force_is_cited_and_not_advised() {
+    let tick = || cause(Kind::HostIrq, "local_timer", "tick_sched_timer");
+    let open = one(tick(), None, Some(&host(&[(paths::NOHZ_FULL, "(null)")])));
+    assert_eq!(open.change, "Boot the host with `nohz_full=4`.");
+    assert_eq!(open.current.as_deref(), Some("nohz_full CPUs: none"));
+
+    let spent = one(tick(), None, Some(&host(&[(paths::NOHZ_FULL, "4-5")])));
+    assert!(spent.change.starts_with("The usual remedy is already in force. Something keeps the tick"));
+    assert_eq!((spent.current.as_deref(), spent.cost), (Some("nohz_full CPUs: 4-5"), None));
+}
+
+#[test]
+fn a_priority_is_advised_only_to_a_vcpu_without_one() {
+    let mut vm = vm(vec![cause(Kind::HostTask, "backup", "")]);
+    let change = advise(&vm, None, Some(&host(&[]))).remove(0).change;
+    assert!(change.contains("`taskset -pc 0-3,5-7 99`") && !change.contains("chrt -f"), "{change}");
+    vm.vcpus[0].priority = Some(120);
+    assert!(advise(&vm, None, None)[0].change.contains("`chrt -f -p 1 700`"));
+    vm.vcpus[0].host_cpus = vec![2, 3];
+    assert!(advise(&vm, None, None)[0].change.starts_with("The vCPU moved among CPUs 2-3; first pin it to one, N."));
+}
+
+#[test]
+fn a_period_orders_candidates_and_the_snapshot_rules_some_out() {
+    let timer = || Cause { period_ns: Some(4_000_000_000), ..cause(Kind::HostIrq, "local_timer", "") };
+    let advice = one(timer(), None, None);
+    assert_eq!(ids(&advice), ["lockup-detector", "host-tick", "clocksource-watchdog"]);
+    assert!(advice.candidates[0].check.starts_with("The period fits."));
+    let tuned = host(&[(paths::WATCHDOG_CPUS, "0-3"), (paths::CMDLINE, "tsc=reliable")]);
+    assert_eq!(ids(&one(timer(), None, Some(&tuned))), ["host-tick", "mce-poll"]);
+    assert!(ids(&one(cause(Kind::HostIrq, "local_timer", "hrtimer_wakeup"), None, None)).is_empty());
+}
+
+#[test]
+fn unexplained_time_lists_the_hardware_and_lost_time_does_not() {
+    assert_eq!(ids(&one(cause(Kind::Unknown, "no event", ""), None, None)), ["smi", "frequency", "shared-core"]);
+    assert!(ids(&one(cause(Kind::Unknown, "lost events", ""), None, None)).is_empty());
+}
+
+#[test]
+fn halts_are_answered_for_the_architecture_and_the_guests_idle_time() {
+    let mut vm = vm(vec![cause(Kind::HaltWakeup, "HLT", "")]);
+    vm.exits = vec![Exit { reason: "HLT".into(), idle: true, p99_ns: Some(990_000), ..Exit::default() }];
+    let change = advise(&vm, None, None).remove(0).change;
+    assert!(change.contains("`idle=poll`") && change.contains("echo 1000000 >"), "{change}");
+    let arm = one(cause(Kind::HaltWakeup, "WFx", ""), None, None).change;
+    assert!(arm.contains("`nohlt`") && !arm.contains("idle=poll"), "{arm}");
+}
+
+#[test]
+fn evidence_gives_figures_sender_and_period() {
+    let mut vm =
+        vm(vec![Cause { sender: Some("backup".into()), ..cause(Kind::HostTask, "kworker/4:1", "vmstat_update") }]);
+    let Cause { kind, name, detail, .. } = vm.causes[0].clone();
+    vm.noise =
+        vec![Noise { kind, name, detail, cpu: 4, count: 10, period_ns: Some(1_000_000_000), ..Noise::default() }];
+    assert_eq!(
+        advise(&vm, None, None)[0].evidence,
+        "The largest part of 3 spikes, and 100% of all spike time; up to 300 µs at once. It ran 10 times on CPU 4, \
+         every 1 s. Queued by backup. The vCPU runs at real-time priority 50."
+    );
+}
+
+#[test]
+fn trivial_shares_are_skipped_unless_they_own_the_worst_spike() {
+    let share = |name, total_ns, worst_ns: &[i64]| Cause {
+        total_ns,
+        spikes: worst_ns.len() as u64,
+        worst_ns: worst_ns.into(),
+        ..cause(Kind::HostTask, name, "")
+    };
+    let vm = vm(vec![
+        share("often", 9_000, &[60]),
+        share("filler", 900, &[]),
+        share("once", 99, &[99]),
+        share("x", 55, &[55]),
+    ]);
+    assert_eq!(advise(&vm, None, None).iter().map(|advice| &advice.name).collect::<Vec<_>>(), ["often", "once"]);
+    assert!(advise(&Vm::default(), None, None).is_empty());
+}
+
+#[test]
+fn the_hosts_account_replaces_what_the_guest_cannot_explain() {
+    let mut vm = vm(vec![cause(Kind::Unknown, "no host trace", "")]);
+    vm.host_view = Some(HostView { causes: vec![cause(Kind::Throttled, "RT throttling", "")], spikes: vec![] });
+    assert_eq!(advise(&vm, None, None).iter().map(|advice| advice.kind).collect::<Vec<_>>(), [Kind::Throttled]);
+}
+
+#[test]
+fn our_own_noise_is_called_ours() {
+    let advice = one(Cause { recorder: true, ..cause(Kind::HostIrq, "irq_work", "") }, None, None);
+    assert_eq!(advice.title, "The recording itself, not your system");
+}
