@@ -1,7 +1,10 @@
 //! Turns host and guest traces into an explanation of each late guest timer tick.
 
 mod advice;
+pub mod diff;
+pub mod gate;
 pub mod host;
+pub mod logs;
 pub mod manifest;
 pub mod report;
 pub mod rows;

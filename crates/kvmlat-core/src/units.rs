@@ -83,6 +83,16 @@ pub fn percent(part: i64, whole: i64) -> String {
     }
 }
 
+/// A share of ticks, in words that keep their meaning when it is tiny: `2.5%`, `1 in 139,533`.
+pub fn rate(share: f64) -> String {
+    match share {
+        0.0 => "0%".into(),
+        ..0.001 => format!("1 in {}", count(share.recip().round() as u64)),
+        ..0.00995 => format!("{:.2}%", 100.0 * share),
+        _ => format!("{:.1}%", 100.0 * share),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

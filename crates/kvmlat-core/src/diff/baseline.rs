@@ -1,0 +1,66 @@
+//! A report cut down to what a comparison reads, to be committed beside the code that it guards.
+
+use serde_json::{Value, json};
+
+use crate::report::{Bin, Latency, Report, Vm};
+
+/// A baseline's bins are about this fraction of their value wide: well inside the default tolerance.
+const BIN_FRACTION: i64 = 16;
+
+/// `report` as JSON of the same schema, with only the keys that `diff` and `compare` read, and
+/// only its first VM.
+pub fn baseline(report: &Report) -> Value {
+    let inputs = report
+        .inputs
+        .iter()
+        .map(|input| json!({"path": input.path, "role": input.role, "events": input.events, "kernel": input.kernel}));
+    json!({
+        "schema": report.schema,
+        "inputs": inputs.collect::<Value>(),
+        "quality": report.quality,
+        "vms": report.vms.iter().take(1).map(vm).collect::<Value>(),
+        "host_settings": report.host_settings,
+    })
+}
+
+fn vm(vm: &Vm) -> Value {
+    let causes = vm.causes.iter().map(|cause| {
+        json!({
+            "kind": cause.kind, "name": cause.name, "detail": cause.detail, "spikes": cause.spikes,
+            "total_ns": cause.total_ns, "max_ns": cause.max_ns, "worst_ns": cause.worst_ns,
+        })
+    });
+    let exits = vm
+        .exits
+        .iter()
+        .map(|exit| json!({"reason": exit.reason, "idle": exit.idle, "count": exit.count, "mean_ns": exit.mean_ns}));
+    let noise = vm.noise.iter().filter(|noise| !noise.recorder).map(|noise| {
+        json!({
+            "kind": noise.kind, "name": noise.name, "detail": noise.detail, "count": noise.count,
+            "total_ns": noise.total_ns, "max_ns": noise.max_ns,
+        })
+    });
+    let headline = vm.headline().map(|series| Latency { histogram: coarser(&series.histogram), ..series.clone() });
+    json!({
+        "name": vm.name,
+        "threshold_ns": vm.threshold_ns,
+        "duration_ns": vm.duration_ns,
+        "merged": vm.merged,
+        "latency": headline.as_slice(),
+        "blocks": vm.blocks,
+        "causes": causes.collect::<Value>(),
+        "exits": exits.collect::<Value>(),
+        "noise": noise.collect::<Value>(),
+    })
+}
+
+fn coarser(bins: &[Bin]) -> Vec<Bin> {
+    let mut merged: Vec<Bin> = Vec::new();
+    for &bin in bins {
+        match merged.last_mut() {
+            Some(last) if bin.1 - last.0 <= last.0 / BIN_FRACTION => *last = Bin(last.0, bin.1, last.2 + bin.2),
+            _ => merged.push(bin),
+        }
+    }
+    merged
+}

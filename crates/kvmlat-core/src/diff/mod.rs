@@ -1,0 +1,199 @@
+//! What changed between two runs, and whether that is a regression.
+//!
+//! A change fails the gate only if it is both beyond noise (`chance`) and large enough to matter,
+//! or if it breaks a budget. Runs that cannot be trusted or compared never pass. Nothing here is
+//! random, so the same runs always give the same answer.
+
+mod baseline;
+mod causes;
+mod chance;
+mod change;
+mod distribution;
+mod identity;
+mod machine;
+
+use serde::Serialize;
+
+pub use baseline::baseline;
+pub use change::{Change, Section, Trend, Unit, Value};
+
+use crate::gate::{self, Budget, Check, Outcome};
+use crate::logs::{Measure, Run};
+use crate::units;
+
+/// Growth below this percentage is too small to matter, unless the budget says otherwise.
+pub const DEFAULT_TOLERANCE: u32 = 25;
+
+/// The threshold for logs, which have none of their own, unless their median is above it.
+const LOG_THRESHOLD_NS: i64 = 50_000;
+
+/// The answer of a diff.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// Nothing got worse beyond noise and tolerance, and every budget holds.
+    Pass,
+    /// Something did, or a budget is broken.
+    Regression,
+    /// A run is too short or too lossy, or the two are not comparable.
+    Inconclusive,
+}
+
+/// The comparison of a new run with a baseline.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// The answer.
+    pub verdict: Verdict,
+    /// The answer in a sentence. For a regression it starts with the cause, if one is known.
+    pub summary: String,
+    /// The cause of a regression, in plain words.
+    pub cause: Option<String>,
+    /// A tick later than this is a spike, on both sides.
+    pub threshold_ns: i64,
+    /// Each condition of the gate.
+    pub checks: Vec<Check>,
+    /// The figures of both sides, by section.
+    pub changes: Vec<Change>,
+    /// What limits the comparison.
+    pub notes: Vec<String>,
+}
+
+/// The two runs, and the terms on which they are compared.
+struct Pair<'a> {
+    base: &'a Run,
+    new: &'a Run,
+    threshold_ns: i64,
+    /// A figure must grow by this factor to matter.
+    factor: f64,
+}
+
+/// What the parts of a comparison have found.
+#[derive(Default)]
+struct Findings {
+    checks: Vec<Check>,
+    changes: Vec<Change>,
+    notes: Vec<String>,
+}
+
+/// Compares `new` with `base`. The threshold is `threshold_ns`, or else the baseline's.
+pub fn diff(base: &Run, new: &Run, threshold_ns: Option<i64>, budget: &Budget) -> Diff {
+    let pair = Pair {
+        base,
+        new,
+        threshold_ns: threshold_ns.unwrap_or_else(|| threshold(base)),
+        factor: 1.0 + f64::from(budget.tolerance.unwrap_or(DEFAULT_TOLERANCE)) / 100.0,
+    };
+    let mut found = Findings::default();
+    let causes = causes::Causes::of(&pair, &mut found);
+    causes.check_outliers(&pair, &mut found);
+    distribution::compare(&pair, &causes, budget.limits_latency(), &mut found);
+    causes.list(&pair, &mut found);
+    machine::compare(&pair, &mut found);
+    if budget.no_new_cause {
+        found.checks.push(causes.check_none_new(&pair));
+    }
+
+    let doubts = doubts(&pair);
+    if !doubts.is_empty() {
+        found.checks.clear();
+        found.changes.iter_mut().for_each(|change| change.regression = false);
+    }
+    let mut checks = vec![match doubts.as_slice() {
+        [] => Check::new("usable", Outcome::Pass, "the runs are whole, long enough and comparable".into()),
+        _ => Check::new("usable", Outcome::Inconclusive, doubts.join("; ")),
+    }];
+    checks.append(&mut found.checks);
+    checks.extend(gate::limits(new, budget));
+    found.notes.extend(notes(&pair));
+
+    let outcome = Outcome::of(&checks);
+    let deciding = checks.iter().find(|check| check.outcome == outcome).unwrap_or(&checks[0]);
+    let cause = (outcome == Outcome::Fail).then(|| causes.culprit(&pair, deciding.name)).flatten();
+    let (verdict, summary) = match (outcome, &cause) {
+        (Outcome::Fail, Some(cause)) => {
+            (Verdict::Regression, format!("Regression from {cause}: {}.", deciding.message))
+        }
+        (Outcome::Fail, None) => (Verdict::Regression, format!("Regression: {}.", deciding.message)),
+        (Outcome::Inconclusive, _) => (Verdict::Inconclusive, format!("Inconclusive: {}.", deciding.message)),
+        (Outcome::Pass, _) => (Verdict::Pass, format!("Pass: {}.", passing(&pair, budget))),
+    };
+    if outcome == Outcome::Fail && cause.is_none() {
+        found.notes.push(why_no_cause(&pair));
+    }
+    Diff {
+        verdict,
+        summary,
+        cause,
+        threshold_ns: pair.threshold_ns,
+        checks,
+        changes: found.changes,
+        notes: found.notes,
+    }
+}
+
+/// The threshold that `base` sets for a comparison.
+pub fn threshold(base: &Run) -> i64 {
+    match (base.vm(), base.p50_ns.or(base.mean_ns)) {
+        (Some(vm), _) => vm.threshold_ns,
+        (None, Some(median)) if median > LOG_THRESHOLD_NS && base.measures != Measure::Hardware => 5 * median,
+        (None, _) => LOG_THRESHOLD_NS,
+    }
+}
+
+/// Why the pair can give no pass, and no regression but a broken budget.
+fn doubts(&Pair { base, new, .. }: &Pair) -> Vec<String> {
+    let side =
+        |label: &str, run| gate::doubts(run).into_iter().map(|doubt| format!("{label}: {doubt}")).collect::<Vec<_>>();
+    let mut doubts = [side("BASE", base), side("NEW", new)].concat();
+    let stated = base.measures != Measure::Unstated && new.measures != Measure::Unstated;
+    let series = |run: &Run| run.series.as_deref().map(identity::without_numbers);
+    if stated && base.measures != new.measures {
+        let (base, new) = (base.measures.describe(), new.measures.describe());
+        doubts.push(format!("BASE measures {base} and NEW measures {new}; record both in the same way"));
+    } else if stated && base.tool == new.tool && series(base) != series(new) {
+        let [base, new] = [base, new].map(|run| run.series.as_deref().unwrap_or("no series"));
+        doubts.push(format!("BASE measures {base} and NEW measures {new}; choose one with --task or --series"));
+    }
+    doubts
+}
+
+fn notes(&Pair { base, new, .. }: &Pair) -> Vec<String> {
+    let mut notes = Vec::new();
+    if base.tool != new.tool {
+        notes.push(format!(
+            "BASE is from {} and NEW from {}, which may end a tick at different points",
+            base.tool, new.tool
+        ));
+    }
+    notes.extend(
+        base.notes
+            .iter()
+            .map(|note| format!("{}: {note}", if new.notes.contains(note) { "both runs" } else { "BASE" })),
+    );
+    notes.extend(new.notes.iter().filter(|note| !base.notes.contains(note)).map(|note| format!("NEW: {note}")));
+    notes
+}
+
+/// A pass still tells of a worse maximum, which is what a real-time user looks at first.
+fn passing(pair: &Pair, budget: &Budget) -> String {
+    let Some((base, new)) = pair.base.max_ns.zip(pair.new.max_ns) else { return "no regression".into() };
+    let span = format!("from {} to {}", units::duration(base), units::duration(new));
+    match new {
+        _ if new > 2 * base && budget.max_latency_ns.is_none() => {
+            format!("no regression beyond noise, but the maximum rose {span}; measure for longer, or set --max-latency")
+        }
+        _ if new == base => format!("no regression; the maximum is {} in both runs", units::duration(new)),
+        _ => format!("no regression; the maximum went {span}"),
+    }
+}
+
+fn why_no_cause(pair: &Pair) -> String {
+    match (pair.base.vm(), pair.new.vm()) {
+        (_, Some(_)) => format!(
+            "only ticks later than the threshold of {} are explained; diff the traces with a lower --threshold to see a cause",
+            units::duration(pair.threshold_ns)
+        ),
+        (_, None) => "a log holds no causes; record the run with `kvmlat record` to see one".into(),
+    }
+}

@@ -1,0 +1,179 @@
+//! Budgets, and whether one run keeps to them.
+//!
+//! One late sample breaks a budget on the maximum however poor the run is. Keeping to a budget
+//! needs a run that is long enough and whole.
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::logs::{Figure, Measure, Run};
+use crate::units;
+
+/// A run with fewer ticks decides nothing.
+pub const FEWEST_TICKS: u64 = 100;
+
+/// The limits that a run must keep to. Its serialised form is the budget file.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Budget {
+    /// No tick may be later than this.
+    #[serde(rename = "max_latency", alias = "max-latency", deserialize_with = "duration")]
+    pub max_latency_ns: Option<i64>,
+    /// The limit on the median.
+    #[serde(rename = "max_p50", alias = "max-p50", deserialize_with = "duration")]
+    pub max_p50_ns: Option<i64>,
+    /// The limit on the 99th percentile.
+    #[serde(rename = "max_p99", alias = "max-p99", deserialize_with = "duration")]
+    pub max_p99_ns: Option<i64>,
+    /// The limit on the 99.9th percentile.
+    #[serde(rename = "max_p999", alias = "max-p999", deserialize_with = "duration")]
+    pub max_p999_ns: Option<i64>,
+    /// In a diff, whether a single spike from a cause that the baseline lacks fails.
+    #[serde(alias = "no-new-cause")]
+    pub no_new_cause: bool,
+    /// In a diff, the growth in percent that is too small to matter.
+    pub tolerance: Option<u32>,
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
+    use serde::de::Error;
+    let text = String::deserialize(deserializer)
+        .map_err(|_| D::Error::custom("write a number and a unit in quotes, such as \"50us\""))?;
+    units::parse_duration(&text).map(Some).map_err(D::Error::custom)
+}
+
+impl Budget {
+    /// Reads a budget file. The error names the line. An unknown key is an error, since a limit
+    /// that is misspelt would never fail.
+    pub fn from_toml(text: &str) -> Result<Self, String> {
+        toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
+            format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+        })
+    }
+
+    /// Whether it sets a limit that a single run can be held to.
+    pub fn limits_latency(&self) -> bool {
+        [self.max_latency_ns, self.max_p50_ns, self.max_p99_ns, self.max_p999_ns].iter().any(Option::is_some)
+    }
+}
+
+/// How a check, or a whole gate, came out. The gravest is the greatest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It holds.
+    Pass,
+    /// The data cannot say.
+    Inconclusive,
+    /// It is broken.
+    Fail,
+}
+
+impl Outcome {
+    /// The name used in JSON and in tables.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Inconclusive => "inconclusive",
+            Self::Fail => "fail",
+        }
+    }
+
+    /// The gravest outcome of `checks`.
+    pub fn of(checks: &[Check]) -> Self {
+        checks.iter().map(|check| check.outcome).max().unwrap_or(Self::Pass)
+    }
+}
+
+/// One condition of a gate.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// The condition, under a name that is the same in every run.
+    pub name: &'static str,
+    /// How it came out.
+    pub outcome: Outcome,
+    /// The evidence, as a clause.
+    pub message: String,
+}
+
+impl Check {
+    pub(crate) fn new(name: &'static str, outcome: Outcome, message: String) -> Self {
+        Self { name, outcome, message }
+    }
+}
+
+/// Holds one run to a budget: a check for each limit, and one if the run is too poor to pass.
+pub fn check(run: &Run, budget: &Budget) -> Vec<Check> {
+    let mut checks = limits(run, budget);
+    let doubts = doubts(run);
+    if !checks.is_empty() && !doubts.is_empty() {
+        checks.insert(0, Check::new("usable", Outcome::Inconclusive, doubts.join("; ")));
+    }
+    checks
+}
+
+/// Why `run` can pass no gate.
+pub(crate) fn doubts(run: &Run) -> Vec<String> {
+    let mut doubts: Vec<_> = run.flaws.iter().map(|flaw| flaw.trim_end_matches('.').to_owned()).collect();
+    match run.count {
+        // Hardware detectors count stalls, of which a good run has none.
+        _ if run.measures == Measure::Hardware => {}
+        Some(count) if count < FEWEST_TICKS => {
+            let ticks = units::counted(count, "tick");
+            doubts.push(format!("it has {ticks}, and a gate needs {FEWEST_TICKS}; measure for longer"));
+        }
+        None if doubts.is_empty() && (run.maxima.len() as u64) < FEWEST_TICKS => {
+            doubts.push("it does not say how many ticks it has; save the whole output".into());
+        }
+        _ => {}
+    }
+    doubts
+}
+
+/// A check for each limit that is set.
+pub(crate) fn limits(run: &Run, budget: &Budget) -> Vec<Check> {
+    let sound = doubts(run).is_empty();
+    let mut checks = Vec::new();
+    if let Some(limit) = budget.max_latency_ns {
+        let mut check = limit_check("max_latency", "the maximum", limit, run.reached_ns(), run.max_ns.or(run.below_ns));
+        if check.outcome == Outcome::Pass && !sound {
+            check.outcome = Outcome::Inconclusive;
+        }
+        checks.push(check);
+    }
+    for (name, what, limit, value, per_mille) in [
+        ("max_p50", "the median", budget.max_p50_ns, run.p50_ns, 500),
+        ("max_p99", "p99", budget.max_p99_ns, run.p99_ns, 990),
+        ("max_p999", "p99.9", budget.max_p999_ns, run.p999_ns, 999),
+    ] {
+        let Some(limit) = limit else { continue };
+        let exact = value.filter(|_| !run.estimates.contains(&Figure::Percentiles));
+        let least = exact.or(run.bin_at(per_mille).map(|bin| bin.0));
+        let mut check = limit_check(name, what, limit, least, value.or(run.max_ns));
+        if !sound {
+            check.outcome = Outcome::Inconclusive;
+        }
+        checks.push(check);
+    }
+    checks
+}
+
+/// Judges a figure that is known to lie from `least` to `most`.
+fn limit_check(name: &'static str, what: &str, limit: i64, least: Option<i64>, most: Option<i64>) -> Check {
+    let budget = units::duration(limit);
+    let is = |bound: &str, ns: i64| {
+        // Rounding must not make a figure look equal to the limit that it breaks.
+        let shown = Some(units::duration(ns)).filter(|shown| *shown != budget || ns == limit);
+        format!("{what} is {}{}", if least == most { "" } else { bound }, shown.unwrap_or(format!("{ns} ns")))
+    };
+    let (outcome, message) = match (least, most) {
+        (Some(ns), _) if ns > limit => (Outcome::Fail, format!("{}, over the budget of {budget}", is("at least ", ns))),
+        (_, Some(ns)) if ns <= limit => {
+            (Outcome::Pass, format!("{}, within the budget of {budget}", is("at most ", ns)))
+        }
+        _ => (Outcome::Inconclusive, format!("the file does not show whether {what} is within {budget}")),
+    };
+    Check::new(name, outcome, message)
+}

@@ -1,0 +1,279 @@
+//! Samples in a column of a CSV file: which column, which rows, which unit and which decimal mark.
+//!
+//! Each of those comes from the file where it leaves no doubt, and otherwise from the user.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use super::numbers::Cell;
+use super::table::{Delimiter, Table};
+use super::text::{self, Text};
+use super::{Decimal, Error, Measure, Options, Run, Unit};
+use crate::units;
+
+const LATENCY: [&str; 9] = ["latency", "latencies", "lat", "lateness", "late", "latenz", "jitter", "delay", "gap"];
+/// Headings of columns that place a sample, and are not one.
+const POSITION: [&str; 19] = [
+    "time",
+    "timestamp",
+    "ts",
+    "t",
+    "due",
+    "start",
+    "end",
+    "elapsed",
+    "period",
+    "index",
+    "i",
+    "n",
+    "no",
+    "id",
+    "seq",
+    "cycle",
+    "cpu",
+    "thread",
+    "pid",
+];
+const TALLY: [&str; 7] = ["count", "counts", "samples", "frequency", "occurrences", "hits", "anzahl"];
+const MAXIMUM: [&str; 4] = ["max", "maximum", "worst", "peak"];
+const SUMMARY: [&str; 12] =
+    ["min", "minimum", "avg", "average", "mean", "median", "p99", "stdev", "stddev", "total", "sum", "count"];
+const MISSING: [&str; 9] = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"];
+
+pub(super) fn read(text: &Text, options: &Options) -> Result<Run, Error> {
+    let table = Table::find(text, options).ok_or(Error::Unrecognised)?;
+    let column = choose(&table, options)?;
+    let title = table.heading.get(column).map_or("", String::as_str);
+    let mut run = Run::new("csv", Measure::Unstated);
+    run.series = Some(title.to_owned()).filter(|title| !title.is_empty());
+
+    let cells = cells(&table, column, options, &mut run)?;
+    let numbers = || cells.iter().filter_map(|(line, text)| Some((*line, text.as_ref(), Cell::parse(text)?)));
+    let unit = unit_of(title).or(options.unit);
+    let decimal = match options.decimal.or_else(|| numbers().find_map(|(.., cell)| cell.implies())) {
+        Some(decimal) => decimal,
+        None => undecided_mark(numbers(), table.delimiter, unit, &mut run)?,
+    };
+    if table.heading.is_empty()
+        && decimal == Decimal::Comma
+        && options.decimal.is_none()
+        && table.delimiter == Delimiter::None
+    {
+        run.notes.push("read as one column with decimal commas; pass --column if it is two".into());
+    }
+
+    let mut samples = Vec::with_capacity(cells.len());
+    for (line, text, cell) in numbers() {
+        let Some(unit) = cell.unit.or(unit) else {
+            return Err(Error::File("it does not state the samples' unit; pass --unit ns, us, ms or s".into()));
+        };
+        let Some(value) = cell.value(decimal) else {
+            return Err(Error::Line(line, format!("`{text}` has another decimal mark than the rest; make them agree")));
+        };
+        let ns = text::nanoseconds(value, unit.ns());
+        samples.push(ns.ok_or_else(|| {
+            Error::Line(line, format!("`{text}` is too large for a latency; check the column and its unit"))
+        })?);
+    }
+    if samples.is_empty() {
+        return Err(Error::Unrecognised);
+    }
+    if has_word(title, &MAXIMUM) {
+        run.notes.push(format!("`{title}` holds maxima and not samples, so it gives no other figure"));
+        run.max_ns = samples.iter().copied().max();
+        run.set_maxima(&samples, None);
+        return Ok(run);
+    }
+    if has_word(title, &SUMMARY) {
+        return Err(Error::File(format!(
+            "`{title}` holds summaries; name a column of samples or of maxima with --column"
+        )));
+    }
+    run.step_ns = [1_000_000, 1_000].into_iter().find(|step| samples.iter().all(|ns| ns % step == 0)).unwrap_or(1);
+    Ok(run.with_samples(samples, None))
+}
+
+fn words(title: &str) -> impl Iterator<Item = String> {
+    // `latencyUs` is two words.
+    let mut spaced = String::new();
+    for c in title.chars() {
+        if c.is_uppercase() && spaced.ends_with(|last: char| last.is_lowercase()) && spaced.len() > 2 {
+            spaced.push(' ');
+        }
+        spaced.push(c);
+    }
+    // A byte that is not UTF-8, such as Latin-1's µ, stays in its word so that `µs` is never `s`.
+    let parts = spaced.split(|c: char| !c.is_alphanumeric() && !matches!(c, '\u{fffd}' | '?' | '\'' | '/'));
+    parts.filter(|word| !word.is_empty()).map(str::to_lowercase).collect::<Vec<_>>().into_iter()
+}
+
+fn has_word(title: &str, list: &[&str]) -> bool {
+    words(title).any(|word| word.split('/').any(|word| list.contains(&word)))
+}
+
+fn unit_of(title: &str) -> Option<Unit> {
+    let units: Vec<Unit> = words(title).filter_map(|word| word.rsplit('/').next()?.parse().ok()).collect();
+    // A factor, as in `latency (10 ns)` or `latency (0.1 us)`, is for the user to resolve.
+    let scaled =
+        words(title).zip(words(title).skip(1)).any(|(a, b)| a.parse::<u64>().is_ok() && b.parse::<Unit>().is_ok());
+    units.first().copied().filter(|first| !scaled && units.iter().all(|unit| unit == first))
+}
+
+fn choose(table: &Table, options: &Options) -> Result<usize, Error> {
+    let rows: Vec<_> = table.rows().take(100).map(|(_, cells)| cells).collect();
+    let width = rows.iter().map(Vec::len).max().unwrap_or(0).max(table.heading.len());
+    let values = |column: usize| rows.iter().filter_map(move |row| Cell::parse(row.get(column)?));
+    let numeric: Vec<_> = (0..width).filter(|&column| values(column).next().is_some()).collect();
+    let title = |column: usize| table.heading.get(column).map_or("", String::as_str);
+    let listing = || {
+        let name =
+            |&column: &usize| if title(column).is_empty() { (column + 1).to_string() } else { title(column).into() };
+        numeric.iter().take(20).map(name).collect::<Vec<_>>().join(", ")
+    };
+    if let Some(asked) = options.column.as_deref().filter(|_| width > 1) {
+        let named = (0..width).find(|&column| title(column).eq_ignore_ascii_case(asked));
+        let column = named.or_else(|| asked.parse::<usize>().ok()?.checked_sub(1).filter(|&column| column < width));
+        return column
+            .ok_or_else(|| Error::File(format!("it has no column {asked}; pass --column with one of: {}", listing())));
+    }
+    if table.heading.is_empty() && table.delimiter == Delimiter::Spaces && numeric.len() < width {
+        return Err(Error::Unrecognised);
+    }
+    let is_counter = |column: usize| {
+        let numbers: Vec<_> = values(column).filter_map(|cell| cell.value(Decimal::Point)).collect();
+        numbers.len() > 1 && numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0)
+    };
+    if let Some(&tally) = numeric.iter().find(|&&column| {
+        width > 1 && has_word(title(column), &TALLY) && unit_of(title(column)).is_none() && !is_counter(column)
+    }) {
+        return Err(Error::File(format!(
+            "the column `{}` makes this a histogram or a summary; give the tool's own output, or name a column of samples with --column",
+            title(tally)
+        )));
+    }
+    let named = |column: usize| has_word(title(column), &LATENCY);
+    let placed =
+        |column: usize| has_word(title(column), &POSITION) || (!table.heading.is_empty() && is_counter(column));
+    let tests: [&dyn Fn(usize) -> bool; 4] = [
+        &|_| numeric.len() == 1,
+        &named,
+        &|column| {
+            !placed(column) && (unit_of(title(column)).is_some() || values(column).any(|cell| cell.unit.is_some()))
+        },
+        &|column| !placed(column),
+    ];
+    let candidates =
+        tests.iter().map(|test| numeric.iter().copied().filter(|&column| test(column)).collect::<Vec<_>>());
+    match candidates.into_iter().find(|found| !found.is_empty()).as_deref() {
+        Some(&[column]) => Ok(column),
+        _ if table.heading.is_empty() && table.delimiter == Delimiter::Char(',') && width == 2 => Err(Error::File(
+            "its commas could separate columns or be decimal marks; pass --column 2, or --decimal comma".into(),
+        )),
+        _ => Err(Error::File(format!(
+            "several columns could hold the samples; pass --column with one of: {}",
+            listing()
+        ))),
+    }
+}
+
+/// The numbers of a column, with their lines. Anything else among them is an error, or is noted.
+fn cells<'a>(
+    table: &Table<'a>,
+    column: usize,
+    options: &Options,
+    run: &mut Run,
+) -> Result<Vec<(usize, Cow<'a, str>)>, Error> {
+    let group = table.heading.iter().position(|title| matches!(title.to_lowercase().as_str(), "test" | "series"));
+    let mut groups = BTreeSet::new();
+    let mut cells = Vec::new();
+    let (mut width, mut empty, mut summaries, mut stray) = (table.heading.len(), 0, 0, None);
+    for (line, mut row) in table.rows() {
+        let label =
+            row.iter().find(|cell| !cell.is_empty()).filter(|cell| !cell.starts_with(|c: char| c.is_ascii_digit()));
+        if label.is_some_and(|label| {
+            words(label).next().is_some_and(|word| SUMMARY.contains(&word.as_str()) || MAXIMUM.contains(&word.as_str()))
+        }) {
+            summaries += 1;
+            continue;
+        }
+        let length = row.len();
+        let name = group.and_then(|group| row.get(group)).cloned();
+        let cell = if column < length { row.swap_remove(column) } else { Cow::Borrowed("") };
+        if Cell::parse(&cell).is_none() {
+            if MISSING.contains(&cell.to_lowercase().as_str()) {
+                empty += 1;
+            } else if cell.starts_with(|c: char| c.is_ascii_digit() || "<>=#".contains(c))
+                || cell.to_lowercase().starts_with("inf")
+            {
+                return Err(not_a_number(line, &cell));
+            } else {
+                // Words after the last sample are a footer or the next prompt.
+                stray = stray.or(Some((line, cell)));
+            }
+            continue;
+        }
+        if let Some((line, cell)) = stray {
+            return Err(not_a_number(line, &cell));
+        }
+        if width == 0 {
+            width = length;
+        }
+        if length > width {
+            return Err(Error::Line(
+                line,
+                format!("it has {length} cells where {width} are expected; quote cells that hold the delimiter"),
+            ));
+        }
+        if name.as_deref().zip(options.series.as_deref()).is_none_or(|(name, asked)| name == asked) {
+            cells.push((line, cell));
+        }
+        groups.extend(name);
+    }
+    if (groups.len() > 1 && options.series.is_none()) || (cells.is_empty() && !groups.is_empty()) {
+        let names = groups.into_iter().take(20).collect::<Vec<_>>().join(", ");
+        return Err(Error::File(format!("its rows belong to named series; pass --series with one of: {names}")));
+    }
+    if empty > 0 {
+        run.notes.push(format!("skipped {} without a value", units::counted(empty, "row")));
+    }
+    if summaries > 0 {
+        run.notes.push(format!("skipped {}", units::counted(summaries, "summary row")));
+    }
+    run.notes.extend(stray.map(|(line, _)| format!("skipped the text from line {line} on")));
+    Ok(cells)
+}
+
+fn not_a_number(line: usize, cell: &str) -> Error {
+    let shown: String = cell.chars().take(40).collect();
+    Error::Line(line, format!("`{shown}` is not a latency; correct or remove it"))
+}
+
+/// The decimal mark of a column in which every mark is followed by exactly three digits.
+fn undecided_mark<'a>(
+    numbers: impl Iterator<Item = (usize, &'a str, Cell<'a>)>,
+    delimiter: Delimiter,
+    unit: Option<Unit>,
+    run: &mut Run,
+) -> Result<Decimal, Error> {
+    let (marked, plain): (Vec<_>, Vec<_>) = numbers.partition(|(.., cell)| cell.has(',') || cell.has('.'));
+    let Some(&(line, text, first)) = marked.first() else { return Ok(Decimal::Point) };
+    let comma = first.has(',');
+    let european = delimiter == Delimiter::Char(';');
+    // Three decimals on every value is how tools print microseconds; no tool prints parts of a nanosecond.
+    let fractions = plain.is_empty() && first.unit.or(unit) != Some(Unit::Nanoseconds);
+    match (comma, european) {
+        _ if marked.iter().any(|(.., cell)| cell.has(',') != comma) => {}
+        (false, false) => return Ok(Decimal::Point),
+        (false, true) if fractions => return Ok(Decimal::Point),
+        (true, true) => return Ok(Decimal::Comma),
+        (true, false) if fractions && delimiter != Delimiter::Char(',') => {
+            run.notes.push(format!("read `{text}` with a decimal comma; pass --decimal point if it groups thousands"));
+            return Ok(Decimal::Comma);
+        }
+        _ => {}
+    }
+    Err(Error::Line(
+        line,
+        format!("the mark in `{text}` could be decimal or group thousands; pass --decimal point or --decimal comma"),
+    ))
+}

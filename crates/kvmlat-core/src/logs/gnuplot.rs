@@ -1,0 +1,74 @@
+//! The `-g` histograms of Xenomai's `latency` and of `latmus`: a summary in comments, then points.
+//!
+//! `latency` writes each bin's centre with its count plus one, to suit a log axis, between two
+//! extra points that close the curve. `latmus` writes each microsecond with its count, and puts a
+//! `+` after a last bin that is clamped.
+
+use super::text::{self, Text, micros, word_after};
+use super::xenomai::{self, Row};
+use super::{Error, Measure, Options, Run};
+use crate::report::Bin;
+
+pub(super) fn read(text: &Text, _: &Options) -> Result<Option<Run>, Error> {
+    let mut starts = text
+        .lines()
+        .filter(|(_, line)| line.starts_with('#') && (line.contains("lat min|") || line.starts_with("# min latency:")));
+    let Some((start, heading)) = starts.next() else { return Ok(None) };
+    if let Some((number, _)) = starts.next() {
+        return Err(Error::second_run(number));
+    }
+    let points: Vec<_> =
+        text.lines().filter(|&(number, _)| number > start).filter_map(|(_, line)| point(line)).collect();
+    if heading.contains('|') { latency(text, start, &points) } else { latmus(text, &points) }.map(Some)
+}
+
+fn point(line: &str) -> Option<(i64, u64)> {
+    let (x, count) = line.split_once([' ', '\t', ';'])?;
+    Some((micros(x.trim_end_matches('+'))?, text::count(count)?))
+}
+
+fn latency(text: &Text, start: usize, points: &[(i64, u64)]) -> Result<Run, Error> {
+    let handler = text.as_str().contains("timer handler");
+    let mut run = Run::new("latency", if handler { Measure::Irq } else { Measure::Thread });
+    let summary = text
+        .lines()
+        .find(|&(number, _)| number > start)
+        .and_then(|(_, line)| Row::parse(&line.trim_start_matches('#').split('|').collect::<Vec<_>>()));
+    summary
+        .ok_or_else(|| Error::Line(start + 1, "the summary is damaged; save the file again".into()))?
+        .summarise(&mut run)?;
+
+    if let [(from, 1), centres @ .., (to, 1)] = points
+        && let Some(width) = (to - from).checked_div(centres.len() as i64).filter(|&width| width > 0)
+        && (0..).zip(centres).all(|(i, &(x, count))| count > 0 && (x - from - i * width - width / 2).abs() <= width / 4)
+    {
+        let bins = (0..).zip(centres).map(|(i, &(_, count))| Bin(from + i * width, from + (i + 1) * width, count - 1));
+        xenomai::set_folded_histogram(&mut run, bins.filter(|bin| bin.2 > 0).collect());
+    } else {
+        run.lacks_rows();
+    }
+    Ok(run)
+}
+
+fn latmus(text: &Text, points: &[(i64, u64)]) -> Result<Run, Error> {
+    let value = |label| text.lines().find_map(|(_, line)| word_after(line, label));
+    let interrupt = value("# context:").is_some_and(|context| context.ends_with("irq"));
+    let mut run = Run::new("latmus", if interrupt { Measure::Irq } else { Measure::Thread });
+    [run.min_ns, run.mean_ns, run.max_ns] =
+        ["# min latency:", "# avg latency:", "# max latency:"].map(|label| value(label).and_then(micros));
+    run.count = value("# sample count:").and_then(text::count);
+    run.overruns = value("# OVERRUNS:").map_or(Some(0), text::count);
+    let Some(count) = run.count.filter(|_| run.max_ns.is_some()) else {
+        return Err(Error::File("latmus's summary is cut short; save the file again".into()));
+    };
+    // The kernel's histogram and the summary do not start and stop at quite the same sample.
+    let whole = text::total(points.iter().map(|point| point.1)).abs_diff(count) <= count / 10_000;
+    if whole && points.is_sorted_by(|a, b| a.0 < b.0) {
+        let bins = points.iter().filter(|point| point.1 > 0).map(|&(from, count)| Bin(from, from + 1_000, count));
+        xenomai::set_folded_histogram(&mut run, bins.collect());
+        run.count = Some(count);
+    } else {
+        run.lacks_rows();
+    }
+    Ok(run)
+}

@@ -1,0 +1,95 @@
+//! A log as people save it: any line ending, a BOM, terminal escapes, mail quoting and `^C`.
+
+use std::borrow::Cow;
+
+/// The largest count or latency that is believed. It leaves room to add and scale them.
+pub(super) const LIMIT: i64 = 1 << 52;
+
+/// Decoded text without terminal escapes.
+pub(super) struct Text<'a>(Cow<'a, str>);
+
+impl<'a> Text<'a> {
+    pub fn decode(bytes: &'a [u8]) -> Self {
+        let (mut text, ..) = encoding_rs::UTF_8.decode(bytes);
+        if text.contains('\x1b') {
+            // rtla redraws its table after a terminal reset, with no line break of its own.
+            text = anstream::adapter::strip_str(&text.replace("\x1bc", "\n")).to_string().into();
+        }
+        if text.contains('\r') {
+            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n").into();
+        }
+        Self(text)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The lines that are not blank, numbered from 1, with their margins intact.
+    pub fn raw_lines(&self) -> impl Iterator<Item = (usize, &str)> {
+        (1..).zip(self.0.lines()).filter(|(_, line)| !line.trim().is_empty())
+    }
+
+    /// The lines that are not blank, numbered from 1, without margins, quoting or `^C`.
+    pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.raw_lines().map(|(number, line)| {
+            let line = line.trim_start_matches(|c: char| c == '>' || c == '\u{feff}' || c.is_whitespace());
+            (number, line.trim_start_matches("^C").trim_end_matches("^C").trim())
+        })
+    }
+
+    /// The number of the last line, if the file stops in it. Its last number may have lost digits.
+    pub fn open_line(&self) -> Option<usize> {
+        (!self.0.ends_with(char::is_whitespace)).then(|| self.0.lines().count())
+    }
+
+    /// The arguments of `program`, where the command that ran it was saved above its output.
+    pub fn arguments(&self, program: &str) -> Option<Vec<&str>> {
+        self.lines().take(50).find_map(|(_, line)| {
+            let mut words = line.split_whitespace().skip_while(|word| word.rsplit('/').next() != Some(program));
+            words.next()?;
+            let arguments: Vec<_> = words.take_while(|word| !word.starts_with(['|', '>', ';', '&'])).collect();
+            arguments.first()?.starts_with('-').then_some(arguments)
+        })
+    }
+}
+
+/// A tool's decimal number times `scale`. Tools never group digits, so a comma is a decimal mark.
+pub(super) fn scaled(number: &str, scale: i64) -> Option<i64> {
+    let number = number.trim();
+    let value = number.parse().or_else(|_| number.replace(',', ".").parse()).ok()?;
+    nanoseconds(value, scale)
+}
+
+/// `value` times `scale`, if that is a believable latency.
+pub(super) fn nanoseconds(value: f64, scale: i64) -> Option<i64> {
+    let ns = (value * scale as f64).round();
+    (ns.abs() < LIMIT as f64).then_some(ns as i64)
+}
+
+/// A number of microseconds, in nanoseconds.
+pub(super) fn micros(number: &str) -> Option<i64> {
+    scaled(number, 1_000)
+}
+
+/// A believable count.
+pub(super) fn count(number: &str) -> Option<u64> {
+    number.trim().parse().ok().filter(|&count| count < LIMIT as u64)
+}
+
+/// The sum of counts, which a damaged file cannot overflow.
+pub(super) fn total(counts: impl IntoIterator<Item = u64>) -> u64 {
+    counts.into_iter().fold(0, u64::saturating_add).min(LIMIT as u64)
+}
+
+/// The first word after `label`.
+pub(super) fn word_after<'a>(line: &'a str, label: &str) -> Option<&'a str> {
+    line.split_once(label)?.1.split_whitespace().next()
+}
+
+/// `hh:mm:ss` in nanoseconds.
+pub(super) fn clock(text: &str) -> Option<i64> {
+    let parts: Vec<u16> = text.trim().split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    let &[hours, minutes, seconds] = parts.as_slice() else { return None };
+    Some(((i64::from(hours) * 60 + i64::from(minutes)) * 60 + i64::from(seconds)) * 1_000_000_000)
+}
