@@ -69,6 +69,11 @@ impl Fault {
         })
     }
 
+    pub fn temporary_file(error: io::Error) -> Fault {
+        let cause = format!("it has to be converted in a temporary file, which failed: {error}");
+        Fault::new(ErrorKind::Io, cause, "Set TMPDIR to a directory with room")
+    }
+
     pub fn in_file(self, path: &Path) -> Error {
         Error { path: path.to_owned(), kind: self.kind, cause: self.cause, remedy: self.remedy }
     }
@@ -80,6 +85,9 @@ impl From<io::Error> for Fault {
             io::ErrorKind::NotFound => ("no such file".into(), "Check the path, or record a trace first"),
             io::ErrorKind::PermissionDenied => {
                 ("permission denied".into(), "A trace recorded under sudo belongs to root: change its owner with chown")
+            }
+            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => {
+                return Fault::corrupt(format!("it cannot be unpacked: {error}"));
             }
             _ => (error.to_string(), "Check the path and the disk it is on"),
         };

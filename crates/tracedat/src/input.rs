@@ -1,24 +1,60 @@
 //! Tells what a path holds by its content, never by its name.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
-use crate::TraceFile;
 use crate::error::{ErrorKind, Fault};
 use crate::header::MAGIC;
+use crate::{TraceFile, text};
+
+/// Enough to tell text from binary.
+const SNIFFED_BYTES: u64 = 512;
+/// A download of a gzipped file can be gzipped once more.
+const MOST_WRAPPERS: u32 = 2;
 
 pub(crate) fn open(path: &Path) -> Result<Vec<TraceFile>, Fault> {
-    let file = File::open(path)?;
-    if file.metadata()?.is_dir() {
+    if path == Path::new("-") {
+        return from_stream(path, &mut io::stdin().lock(), 0);
+    }
+    let mut file = File::open(path)?;
+    let kind = file.metadata()?.file_type();
+    if kind.is_dir() {
         return Err(not_a_trace("it is a directory", "Name the trace.dat inside it"));
     }
-    let mut start = Vec::new();
-    (&file).take(512).read_to_end(&mut start)?;
-    if start.starts_with(MAGIC) {
+    let start = sniff(&mut file)?;
+    if kind.is_file() && start.starts_with(MAGIC) {
         return Ok(vec![TraceFile::from_dat(path, file)?]);
     }
-    Err(foreign(&start).unwrap_or_else(|| not_a_trace("it is not a trace.dat", "Give a file that trace-cmd recorded")))
+    from_stream(path, &mut start.as_slice().chain(file), 0)
+}
+
+fn sniff(stream: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    stream.take(SNIFFED_BYTES).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+/// Reads something that cannot be read twice.
+fn from_stream(path: &Path, stream: &mut dyn Read, wrappers: u32) -> Result<Vec<TraceFile>, Fault> {
+    let start = sniff(stream)?;
+    let mut stream = start.as_slice().chain(stream);
+    if start.starts_with(MAGIC) {
+        let mut copy = tempfile::tempfile().map_err(Fault::temporary_file)?;
+        match io::copy(&mut stream, &mut copy) {
+            // What a cut-off archive held is a cut-off trace, which is read as far as it goes.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(Fault::temporary_file(error)),
+            copied => drop(copied?),
+        }
+        Ok(vec![TraceFile::from_dat(path, copy)?])
+    } else if start.starts_with(b"\x1f\x8b") && wrappers < MOST_WRAPPERS {
+        from_stream(path, &mut flate2::read::MultiGzDecoder::new(stream), wrappers + 1)
+    } else if start.starts_with(b"\x28\xb5\x2f\xfd") && wrappers < MOST_WRAPPERS {
+        from_stream(path, &mut zstd::Decoder::new(stream)?, wrappers + 1)
+    } else {
+        foreign(&start).map_or_else(|| text::convert(path, stream), Err)
+    }
 }
 
 fn not_a_trace(cause: &str, remedy: &'static str) -> Fault {
@@ -27,12 +63,21 @@ fn not_a_trace(cause: &str, remedy: &'static str) -> Fault {
 
 /// Recognises what people give by mistake, from its first bytes.
 fn foreign(start: &[u8]) -> Option<Fault> {
+    const UNPACK: &str = "Unpack it, and give the trace inside";
+    let is_utf16 = start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff");
+    let is_archive =
+        [&b"PK\x03\x04"[..], b"\xfd7zXZ", b"BZh9", b"7z\xbc\xaf"].iter().any(|magic| start.starts_with(magic));
     let (cause, remedy) = match start {
-        [] => ("the file is empty", "The recording or the copy failed: check the free disk space and do it again"),
+        [] => ("it is empty", "The recording or the copy failed: check the free disk space and do it again"),
+        _ if MAGIC.starts_with(start) => ("it is a trace.dat cut off in its first bytes", "Copy or record it again"),
         _ if start.starts_with(b"version https://git-lfs") => {
             ("it is a Git LFS pointer, not the trace itself", "Fetch the trace with `git lfs pull`")
         }
         _ if start.starts_with(b"PERFILE2") => ("it is a perf.data file", "Give the output of `perf script --ns`"),
+        _ if is_archive || start.get(257..262) == Some(b"ustar") => ("it is an archive", UNPACK),
+        _ if start.contains(&0) && !is_utf16 => {
+            ("it is neither a trace.dat nor text", "Give a file that trace-cmd recorded, or a text trace")
+        }
         _ => return None,
     };
     Some(not_a_trace(cause, remedy))

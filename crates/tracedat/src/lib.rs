@@ -32,6 +32,7 @@ mod bytes;
 mod clock;
 mod compression;
 mod error;
+pub mod exit_names;
 mod field;
 mod file;
 mod format;
@@ -42,6 +43,7 @@ mod meta;
 mod names;
 mod print_fmt;
 mod reader;
+mod text;
 pub mod write;
 
 pub use bytes::Endian;

@@ -26,5 +26,9 @@ pub const FIELDS: usize = 512;
 pub const NAMES: usize = 1 << 21;
 /// Bytes in one line of a text trace.
 pub const LINE_BYTES: usize = 1 << 20;
+/// Traces in one text, told apart by a `file:` column.
+pub const TEXT_TRACES: usize = 256;
+/// Distinct function names in one trace that is read from text, and likewise task names.
+pub const TEXT_NAMES: usize = 1 << 18;
 /// Places of damage that are listed for one file. Further ones still give a gap.
 pub const DAMAGE_LISTED: usize = 100;

@@ -121,9 +121,9 @@ pub struct Tsc2Nsec {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TextOrigin {
-    /// The `file:` column of a report of several files.
+    /// The `file:` column of a report of several files, or the file name that grep put before each line.
     pub label: Option<String>,
-    /// Whether the text held several files, whose timestamps are then on one clock.
+    /// Whether it is one of several files that trace-cmd reported together, and so put on one clock.
     pub merged: bool,
     /// Lines that look like events and could not be read.
     pub unread_lines: u64,
@@ -135,6 +135,8 @@ pub struct TextOrigin {
     pub resolution_ns: i64,
     /// Whether the lines say which task was running. If not, every pid is -1.
     pub has_tasks: bool,
+    /// Whether the lines say which CPU logged them. If not, every event is on CPU 0.
+    pub has_cpus: bool,
 }
 
 /// An option as it is stored, for making a faithful copy of a file.

@@ -39,6 +39,7 @@ enum Storage {
     Int,
     Chars,
     DataLoc,
+    Mask,
     Tail,
 }
 
@@ -93,6 +94,11 @@ impl EventFormat {
     /// Adds text of any length, stored behind the fixed fields (`__data_loc`).
     pub fn string(self, name: &str) -> Self {
         self.add(format!("__data_loc char[] {name}"), Storage::DataLoc, 4, 4, false)
+    }
+
+    /// Adds a CPU mask of any length, whose bytes are given as [`Value::Text`].
+    pub(crate) fn mask(self, name: &str) -> Self {
+        self.add(format!("__data_loc unsigned long[] {name}"), Storage::Mask, 4, 4, false)
     }
 
     /// Adds text that runs to the end of the record, as in `ftrace/print`. It must be the last field, in an event
@@ -163,6 +169,12 @@ impl EventFormat {
                 (Storage::Chars, Value::Text(text)) => {
                     let len = text.len().min(field.size.saturating_sub(1));
                     out[slot][..len].copy_from_slice(&text[..len]);
+                }
+                (Storage::Mask, Value::Text(mask)) => {
+                    let (start, len) = (out.len(), mask.len().next_multiple_of(8));
+                    order.store(&mut out[slot], (len << 16 | start) as u64);
+                    out.extend_from_slice(mask);
+                    out.resize(start + len, 0);
                 }
                 (Storage::DataLoc | Storage::Tail, Value::Text(text)) => {
                     let (start, len) = (out.len(), text.len() + 1);

@@ -1,0 +1,195 @@
+//! The columns before an event's name. Any of them can be missing, so they are read leftwards from the timestamp.
+//!
+//! ```text
+//! trace.dat:   CPU 0/KVM-146   [001]    70.099709: kvm_entry: ...      trace-cmd report, of several files
+//!               CPU 0/KV-146     1d.h..  70.099709: kvm_entry: ...     trace-cmd report -l
+//!     CPU 0/KVM-146   (  140) [001] d.h1. 70.099709: kvm_entry: ...    tracefs, here with record-tgid
+//!     CPU 0/KVM  140/146 [001]    70.099709:   kvm:kvm_entry: ...      perf script
+//! > a.txt:12: [001]171422880689: kvm_entry: ...                        cycles; grepped, then quoted in mail
+//! ```
+
+/// The kernel's TASK_COMM_LEN, less the NUL. Anything longer in that column has something else in front.
+const LONGEST_COMM: usize = 15;
+/// The width of the flags when trace-cmd runs them into a timestamp.
+const FLAGS_WIDTH: usize = 5;
+/// Columns are looked for only this far into a line.
+const WIDEST_COLUMNS: usize = 1024;
+
+/// A timestamp as it was printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Time {
+    /// Seconds, in nanoseconds, with the worth of the last digit.
+    Seconds {
+        ns: u64,
+        step: u32,
+    },
+    /// A bare integer.
+    Count(u64),
+    Absent,
+}
+
+/// Where a line came from, if the text says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Origin<'a> {
+    /// The file that grep found it in.
+    pub grepped: Option<&'a str>,
+    /// A file's or an instance's name in trace-cmd's first column.
+    pub label: Option<&'a str>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Columns<'a> {
+    pub origin: Origin<'a>,
+    pub task: Option<(&'a str, i32)>,
+    pub cpu: Option<u32>,
+    pub flags: u8,
+    pub time: Time,
+    /// The rest of the line, from the event's name.
+    pub event: &'a str,
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Splits off the characters at the end that `belongs` accepts.
+fn split_end(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
+    text.split_at(text.trim_end_matches(belongs).len())
+}
+
+/// Takes off mail's quotation marks.
+pub(super) fn unquote(line: &str) -> &str {
+    line.trim_start_matches(['>', '|', ' '])
+}
+
+impl<'a> Columns<'a> {
+    /// `None` if the line has no timestamp.
+    pub fn parse(line: &'a str) -> Option<Columns<'a>> {
+        let line = unquote(line);
+        let mut colons = memchr::memchr_iter(b':', line.as_bytes()).take_while(|&at| at < WIDEST_COLUMNS);
+        colons.find_map(|at| {
+            let (before, after) = (&line[..at], &line[at + 1..]);
+            let ends_a_number = before.ends_with(|last: char| last.is_ascii_digit());
+            (ends_a_number && (after.is_empty() || after.starts_with(' '))).then(|| Self::ending(before, after))?
+        })
+    }
+
+    /// The columns of a line that has no timestamp, where `before` precedes the event's name.
+    pub fn untimed(before: &'a str, event: &'a str) -> Columns<'a> {
+        Self::before_time(unquote(before), Time::Absent, event)
+    }
+
+    fn ending(before: &'a str, event: &'a str) -> Option<Columns<'a>> {
+        let (rest, digits) = split_end(before, |c| c.is_ascii_digit());
+        let (head, seconds) = rest.strip_suffix('.').map_or((rest, ""), |rest| split_end(rest, |c| c.is_ascii_digit()));
+        if !seconds.is_empty()
+            && (3..=9).contains(&digits.len())
+            && (head.is_empty() || head.ends_with([' ', ']', ':']))
+        {
+            let step = 10u32.pow(9 - digits.len() as u32);
+            let fraction = digits.parse::<u64>().ok()? * u64::from(step);
+            let ns = seconds.parse::<u64>().ok()?.checked_mul(1_000_000_000)?.checked_add(fraction)?;
+            return Some(Self::before_time(head, Time::Seconds { ns, step }, event));
+        }
+        // Flags can end in digits themselves: `d..211212173092638`.
+        let flags = split_end(rest, |c| !matches!(c, ' ' | ']')).1.trim_start_matches(|c: char| c.is_ascii_digit());
+        let borrowed = if flags.is_empty() { 0 } else { FLAGS_WIDTH.saturating_sub(flags.len()) };
+        let (head, digits) = before.split_at_checked(rest.len() + borrowed)?;
+        let columns = Self::before_time(head, Time::Count(digits.parse().ok()?), event);
+        // A lone integer is more likely grep's line number.
+        (columns.cpu.is_some() || digits.len() > 9).then_some(columns)
+    }
+
+    fn before_time(head: &'a str, time: Time, event: &'a str) -> Columns<'a> {
+        let (mut head, mut cpu, mut flags) = (head.trim_end(), None, 0);
+        let (before_word, word) = split_end(head, |c| !matches!(c, ' ' | ']'));
+        let letters = word.trim_start_matches(|c: char| c.is_ascii_digit());
+        if let Some(bits) = parse_flags(letters) {
+            (head, cpu, flags) = (before_word.trim_end(), word[..word.len() - letters.len()].parse().ok(), bits);
+        }
+        if let Some((rest, number)) = head.strip_suffix(']').and_then(|head| head.rsplit_once('['))
+            && (is_number(number) || number.trim_start_matches(['-', '0']) == "1")
+        {
+            (head, cpu) = (rest.trim_end(), number.parse().ok());
+        }
+        if let Some((rest, tgid)) = head.strip_suffix(')').and_then(|head| head.rsplit_once('('))
+            && tgid.bytes().all(|byte| matches!(byte, b' ' | b'-' | b'0'..=b'9'))
+        {
+            head = rest.trim_end();
+        }
+        let (head, pid) = split_pid(head);
+        let (origin, comm) = split_origin(head, pid.is_some());
+        Columns { origin, task: pid.map(|pid| (comm, pid)), cpu, flags, time, event: event.trim() }
+    }
+}
+
+/// The bits of `common_flags` in a column such as `d.h1.`. RT and Dovetail kernels add positions and letters.
+fn parse_flags(word: &str) -> Option<u8> {
+    let [irqs, resched, rest @ ..] = word.as_bytes() else { return None };
+    let plausible = b".dDbX*#".contains(irqs) && b".NnpBbLl".contains(resched) && (2..=6).contains(&rest.len());
+    if !plausible || !rest.iter().all(|byte| byte.is_ascii_hexdigit() || b".hHszZLl~".contains(byte)) {
+        return None;
+    }
+    let irqs = match irqs {
+        b'd' | b'#' => 0x01,
+        b'D' => 0x81,
+        b'b' => 0x80,
+        _ => 0,
+    };
+    let resched = match resched {
+        b'N' | b'B' => 0x24,
+        b'n' | b'b' => 0x04,
+        b'p' | b'L' => 0x20,
+        _ => 0,
+    };
+    let context = rest.iter().map(|letter| match letter {
+        b'h' => 0x08,
+        b's' => 0x10,
+        b'H' => 0x18,
+        b'z' => 0x40,
+        b'Z' => 0x48,
+        _ => 0,
+    });
+    Some(context.fold(irqs | resched, |flags, bits| flags | bits))
+}
+
+/// Takes ftrace's `-tid`, or perf's ` tid` or ` pid/tid`, off the end.
+fn split_pid(head: &str) -> (&str, Option<i32>) {
+    let (rest, digits) = split_end(head, |c| c.is_ascii_digit());
+    let Ok(pid) = digits.parse() else { return (head, None) };
+    match rest.as_bytes() {
+        // perf's way of saying that the task has exited.
+        [.., b' ' | b'/', b'-'] if pid == 1 => ("", Some(-1)),
+        [.., b'-'] => (&rest[..rest.len() - 1], Some(pid)),
+        [.., b'0'..=b'9', b'/'] => (split_end(&rest[..rest.len() - 1], |c| c.is_ascii_digit()).0.trim_end(), Some(pid)),
+        [] | [.., b' '] => (rest.trim_end(), Some(pid)),
+        _ => (head, None),
+    }
+}
+
+/// Separates prefixes that end in a colon from a comm, which can hold colons too (`tmux: server`).
+pub(super) fn split_origin(mut head: &str, has_comm: bool) -> (Origin<'_>, &str) {
+    let mut origin = Origin::default();
+    while let Some((prefix, rest)) = head.split_once(':') {
+        let prefix = prefix.trim();
+        let is_file = [".dat", ".txt", ".log", ".out"].iter().any(|suffix| prefix.contains(suffix));
+        if has_comm && head.trim_start().len() <= LONGEST_COMM && !is_file && !is_number(prefix) {
+            break;
+        }
+        // With context lines, grep writes `a.txt-12-` in place of `a.txt:12:`.
+        let prefix = prefix.rsplit("- ").next().unwrap_or(prefix).trim_start();
+        if prefix.contains(['.', '/']) && !prefix.contains(".dat") || prefix.ends_with(".txt") {
+            origin.grepped = origin.grepped.or(Some(prefix));
+        } else if !is_number(prefix) {
+            origin.label = origin.label.or(Some(prefix));
+        }
+        head = rest;
+    }
+    let mut comm = unquote(head);
+    while comm.len() > LONGEST_COMM
+        && let Some((_, rest)) = comm.split_once(' ')
+    {
+        comm = rest.trim_start();
+    }
+    (origin, comm)
+}

@@ -1,0 +1,215 @@
+//! Text traces: `trace-cmd report`, tracefs' `trace` and `perf script`, whole or as people paste them.
+//!
+//! The text is converted in one pass into an unnamed trace.dat with the kernel's own event and field names, so that
+//! nothing downstream needs a second decoder.
+
+mod addresses;
+mod catalogue;
+mod columns;
+mod event;
+mod exits;
+mod formats;
+mod lines;
+mod notes;
+mod pattern;
+mod shot;
+mod trace;
+mod value;
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::error::{ErrorKind, Fault};
+use crate::{TraceFile, limits};
+use columns::{Columns, Origin, Time};
+use event::Event;
+use lines::Lines;
+use notes::Note;
+use trace::Trace;
+
+/// Mail can wrap one event over this many further lines.
+const MOST_CONTINUATIONS: usize = 4;
+
+pub(crate) fn convert(path: &Path, input: impl Read) -> Result<Vec<TraceFile>, Fault> {
+    let mut lines = Lines::new(input);
+    let mut converter = Converter::default();
+    let (mut line, mut held) = (String::new(), Held::default());
+    while lines.read(&mut line)? {
+        if let Some(columns) = Columns::parse(&line).or_else(|| converter.untimed(&line)) {
+            converter.release(&mut held, false)?;
+            if !converter.add_if_whole(&columns)? {
+                held = Held { text: line.clone(), ends: vec![line.len()], number: lines.number };
+            }
+        } else if let Some((origin, note)) = notes::parse(&line) {
+            converter.release(&mut held, false)?;
+            converter.note(origin, note)?;
+        } else if notes::resembles_an_event(&line) {
+            converter.release(&mut held, false)?;
+            converter.unread(lines.number, !lines.terminated);
+        } else if (1..=MOST_CONTINUATIONS).contains(&held.ends.len()) {
+            held.text.push(' ');
+            held.text.push_str(columns::unquote(&line).trim_end());
+            held.ends.push(held.text.len());
+        }
+    }
+    let ends_the_text = held.number == lines.number && !lines.terminated;
+    converter.release(&mut held, ends_the_text)?;
+    converter.cut_short |= lines.cut_off;
+    converter.finish(path)
+}
+
+/// An event that seems incomplete, with the lines after it, in case it was wrapped.
+#[derive(Default)]
+struct Held {
+    text: String,
+    /// The end of each line in `text`.
+    ends: Vec<usize>,
+    number: u64,
+}
+
+#[derive(Default)]
+struct Converter {
+    /// Each with the file that grep found it in, and trace-cmd's name for it.
+    traces: Vec<((Option<String>, Option<String>), Trace)>,
+    /// The trace of the last line. trace-cmd leaves the label off the line after a loss.
+    current: usize,
+    has_timestamps: bool,
+    unread_lines: u64,
+    first_unread_line: Option<u64>,
+    cut_short: bool,
+}
+
+/// How many of its fields an event's text gives, or `None` if it is not even an event.
+fn fields_given(columns: &Columns) -> Option<usize> {
+    let values = Event::parse(columns.event)?.values(&mut 16);
+    Some(values.map_or(0, |values| values.tokens.iter().flatten().count()))
+}
+
+impl Converter {
+    /// Lines without a timestamp count only in a text that has none at all.
+    fn untimed<'a>(&self, line: &'a str) -> Option<Columns<'a>> {
+        let start = (!self.has_timestamps).then(|| Event::find_known(line))??;
+        Some(Columns::untimed(&line[..start], line[start..].trim_end()))
+    }
+
+    /// Adds an event if there is no need to wait for the next line, since it has all the fields that its like had.
+    fn add_if_whole(&mut self, columns: &Columns) -> Result<bool, Fault> {
+        let Some(event) = Event::parse(columns.event).filter(|_| self.has_timestamps) else { return Ok(false) };
+        let trace = self.trace_with_cpu(columns.origin, columns.cpu.unwrap_or(0))?;
+        Ok(trace.has_format(event.name) && trace.add(columns, &event).map_err(Fault::temporary_file)?)
+    }
+
+    /// Adds a held event, joined to as few of the lines after it as give it the most fields.
+    fn release(&mut self, held: &mut Held, is_last: bool) -> Result<(), Fault> {
+        if held.ends.is_empty() {
+            return Ok(());
+        }
+        let Held { text, ends, number } = std::mem::take(held);
+        let joins =
+            ends.iter().rev().filter_map(|&end| Columns::parse(&text[..end]).or_else(|| self.untimed(&text[..end])));
+        joins.max_by_key(fields_given).map_or(Ok(()), |columns| self.add(&columns, number, is_last))
+    }
+
+    /// `is_last` says that the text ends on this line, without a line end.
+    fn add(&mut self, columns: &Columns, number: u64, is_last: bool) -> Result<(), Fault> {
+        let Some(event) = Event::parse(columns.event) else {
+            self.unread(number, is_last);
+            return Ok(());
+        };
+        if columns.time != Time::Absent && !self.has_timestamps {
+            // What came before was prose that quoted an event.
+            self.has_timestamps = true;
+            self.traces.retain(|(_, trace)| trace.events == 0);
+            self.current = 0;
+        }
+        let cpu = columns.cpu.unwrap_or(0);
+        let trace = self.trace_with_cpu(columns.origin, cpu)?;
+        let added = match event.body.strip_prefix("lost ").filter(|_| event.name == "PERF_RECORD_LOST") {
+            Some(count) => trace.lose(cpu, count.parse().ok()).map(|()| true),
+            None => trace.add(columns, &event),
+        };
+        if !added.map_err(Fault::temporary_file)? {
+            if !is_last {
+                trace.miss(columns, &event).map_err(Fault::temporary_file)?;
+            }
+            self.unread(number, is_last);
+        }
+        Ok(())
+    }
+
+    fn unread(&mut self, number: u64, is_last: bool) {
+        if is_last {
+            self.cut_short = true;
+        } else {
+            self.unread_lines += 1;
+            self.first_unread_line = Some(self.first_unread_line.map_or(number, |first| first.min(number)));
+        }
+    }
+
+    fn note(&mut self, origin: Origin, note: Note) -> Result<(), Fault> {
+        match note {
+            Note::Cpus(count) => {
+                let count = Fault::check_limit("CPUs", count.into(), limits::CPUS)? as u32;
+                self.trace(origin, true)?.cpus = count;
+            }
+            Note::Lost { cpu, count } => {
+                self.trace_with_cpu(origin, cpu)?.lose(cpu, count).map_err(Fault::temporary_file)?
+            }
+            Note::Overwritten(count) => self.trace(origin, false)?.overruns = count,
+        }
+        Ok(())
+    }
+
+    /// The trace that a line belongs to. A label that is not known to be a file's is an instance's, and is ignored.
+    fn trace(&mut self, origin: Origin, declares_a_file: bool) -> Result<&mut Trace, Fault> {
+        let is_declared = |label: &str| self.traces.iter().any(|((_, known), _)| known.as_deref() == Some(label));
+        let label = origin.label.filter(|label| declares_a_file || label.contains(".dat") || is_declared(label));
+        let matches = |(own_file, own_label): &(Option<String>, Option<String>)| {
+            (origin.grepped.is_none() || origin.grepped == own_file.as_deref())
+                && (label.is_none() || label == own_label.as_deref())
+        };
+        if !self.traces.get(self.current).is_some_and(|(key, _)| matches(key)) {
+            self.current = self.traces.iter().position(|(key, _)| matches(key)).unwrap_or(self.traces.len());
+        }
+        if self.current == self.traces.len() {
+            Fault::check_limit("traces in one text", self.traces.len() as u64 + 1, limits::TEXT_TRACES)?;
+            let trace = Trace::new(label.or(origin.grepped).map(str::to_owned)).map_err(Fault::temporary_file)?;
+            self.traces.push(((origin.grepped.map(str::to_owned), label.map(str::to_owned)), trace));
+        }
+        Ok(&mut self.traces[self.current].1)
+    }
+
+    /// The same, checking that `cpu` keeps the whole text within the limit on CPUs.
+    fn trace_with_cpu(&mut self, origin: Origin, cpu: u32) -> Result<&mut Trace, Fault> {
+        if !self.trace(origin, false)?.latest.contains_key(&cpu) {
+            let others = self.traces.iter().filter_map(|(_, trace)| trace.latest.keys().max());
+            let current = self.traces[self.current].1.latest.keys().max().map_or(0, |&last| u64::from(last) + 1);
+            let others = others.map(|&last| u64::from(last) + 1).sum::<u64>() - current;
+            Fault::check_limit("CPUs", others + u64::from(cpu) + 1, limits::CPUS)?;
+        }
+        Ok(&mut self.traces[self.current].1)
+    }
+
+    fn finish(mut self, path: &Path) -> Result<Vec<TraceFile>, Fault> {
+        self.traces.retain(|(_, trace)| trace.events > 0);
+        if self.traces.is_empty() {
+            let cause = match self.first_unread_line {
+                Some(line) => format!("it is text, and none of its events can be read, starting with line {line}"),
+                None => "it is text, and no line of it is a trace event".into(),
+            };
+            let remedy = "Give a trace.dat, or the output of `trace-cmd report`, `perf script` or tracefs' `trace`";
+            return Err(Fault::new(ErrorKind::NotATrace, cause, remedy));
+        }
+        let first_file = self.traces[0].0.0.clone();
+        let merged = self.traces.len() > 1
+            && self.traces.iter().all(|((file, label), _)| *file == first_file && label.is_some());
+        // An unread line belongs to no trace in particular, so the first one answers for them all.
+        let first = &mut self.traces[0].1.origin;
+        (first.unread_lines, first.first_unread_line) = (self.unread_lines, self.first_unread_line);
+        let finish = |(_, mut trace): (_, Trace)| {
+            (trace.origin.merged, trace.origin.cut_short) = (merged, self.cut_short);
+            trace.finish(path)
+        };
+        self.traces.into_iter().map(finish).collect()
+    }
+}
