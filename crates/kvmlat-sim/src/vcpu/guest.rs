@@ -1,0 +1,276 @@
+//! The guest's kernel: two timers (the measuring thread's and the scheduler tick), their interrupt, and the thread.
+
+use super::Machine;
+use crate::agenda::NEVER;
+use crate::cast::{GuestCast, Task};
+use crate::ledger::Owner;
+use crate::{Idle, Kind, MS, Series, TimerMode, US, Workload};
+
+/// The shortest delay that the guest programs.
+const MIN_DELTA_NS: i64 = 100;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Which {
+    Thread,
+    Tick,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Pending {
+    expires: i64,
+    armed_at: i64,
+}
+
+const STOPPED: Pending = Pending { expires: NEVER, armed_at: 0 };
+
+pub(super) struct Os<'a> {
+    pub irqs_on: bool,
+    pub current: &'a Task,
+    /// The device whose interrupt is being handled.
+    pub device_irq: Option<&'a str>,
+    pub in_timer_interrupt: bool,
+    /// Whether the current task goes before the measuring thread.
+    pub is_hogged: bool,
+    /// The deadline for which the thread has been woken, until it runs.
+    pub woken_for: Option<i64>,
+    /// Counts the thread's periods.
+    pub cycle: u32,
+    /// Whether this timer interrupt began after the thread was woken, and so is only in its way.
+    is_stray_interrupt: bool,
+    timers: [Pending; 2],
+    /// The thread's latest deadline.
+    deadline: i64,
+    /// The shot that the hardware is set for.
+    shot: i64,
+    /// A co-kernel has taken Linux's tick for this time, and not yet passed it on.
+    proxied_tick: Option<i64>,
+}
+
+impl<'a> Os<'a> {
+    pub fn new(cast: &'a GuestCast<'a>) -> Self {
+        Self {
+            irqs_on: false,
+            current: &cast.idle,
+            device_irq: None,
+            in_timer_interrupt: false,
+            is_hogged: false,
+            woken_for: None,
+            cycle: 0,
+            is_stray_interrupt: false,
+            timers: [STOPPED; 2],
+            deadline: 0,
+            shot: NEVER,
+            proxied_tick: None,
+        }
+    }
+
+    fn earliest(&self) -> (Which, Pending) {
+        let [thread, tick] = self.timers;
+        if thread.expires <= tick.expires { (Which::Thread, thread) } else { (Which::Tick, tick) }
+    }
+}
+
+impl<'a> Machine<'a> {
+    pub(super) fn guest_owner(&self) -> Owner<'a> {
+        let os = &self.os;
+        let name = if os.current.pid == 0 { "idle" } else { &os.current.comm };
+        match os.device_irq {
+            Some(device) => Owner::new(Kind::GuestIrq, device),
+            None if os.is_stray_interrupt => Owner::new(Kind::GuestIrq, "local_timer"),
+            None if os.is_hogged && os.woken_for.is_some() && !os.in_timer_interrupt => {
+                Owner::new(Kind::GuestTask, name)
+            }
+            None => Owner::new(Kind::Guest, name),
+        }
+    }
+
+    /// Starts the timers, and has the thread go to sleep for the first time.
+    pub(super) fn start_guest(&mut self) {
+        self.guest_step(500);
+        self.os.deadline = self.now + 20 * US + self.random.below(self.guest.period_ns);
+        if self.guest.timer == TimerMode::Periodic {
+            self.start_periodic_timer(self.os.deadline + self.guest.period_ns);
+        } else if let Some(period) = self.guest.tick_ns {
+            let first = self.now + 20 * US + self.random.below(period);
+            self.start_guest_timer(Which::Tick, first);
+        }
+        if self.guest.workload == Workload::Cobalt {
+            self.start_guest_timer(Which::Thread, self.os.deadline);
+        }
+        self.guest_switch(&self.cast.guest.thread);
+        self.reprogram();
+        self.thread_body(&self.cast.guest.idle);
+        self.os.irqs_on = true;
+    }
+
+    pub(super) fn guest_idle(&mut self) {
+        self.guest_step(900);
+        match self.guest.idle {
+            Idle::Halt => self.halt(),
+            Idle::Poll => self.guest_work((self.agendas.chores.next - self.now).clamp(0, self.guest.period_ns / 4)),
+        }
+    }
+
+    /// No timer is started for after the end, so that the machine comes to rest.
+    fn start_guest_timer(&mut self, which: Which, expires: i64) {
+        if expires < self.end {
+            self.os.timers[which as usize] = Pending { expires, armed_at: self.now };
+            self.log_timer_start(which, expires);
+        }
+    }
+
+    /// Sets the hardware for the earliest timer.
+    fn reprogram(&mut self) {
+        if self.guest.timer == TimerMode::Periodic {
+            return;
+        }
+        let (which, Pending { expires, .. }) = self.os.earliest();
+        self.guest_step(200);
+        self.os.shot = expires.max(self.now + MIN_DELTA_NS);
+        let shot = (expires < NEVER).then_some(self.os.shot);
+        if let Some(shot) = shot {
+            self.log_shot(which, shot);
+        }
+        self.write_timer(shot);
+    }
+
+    pub(super) fn guest_timer_interrupt(&mut self) {
+        self.os.irqs_on = false;
+        self.guest_step(700);
+        self.os.in_timer_interrupt = true;
+        self.os.is_stray_interrupt = self.os.woken_for.is_some();
+        self.log_interrupt_entry();
+
+        // An interrupt that was already on its way when the timer was set anew serves nothing, and is no tick.
+        let (_, earliest) = self.os.earliest();
+        let due =
+            if self.guest.workload.has_cokernel() { self.os.shot } else { earliest.expires.max(earliest.armed_at) };
+        if due <= self.now {
+            self.deliver(Series::Irq, due);
+        }
+
+        self.guest_step(200);
+        let now = self.now;
+        while let (which, Pending { expires, .. }) = self.os.earliest()
+            && expires <= now
+        {
+            self.os.timers[which as usize] = STOPPED;
+            self.run_timer(which, expires, now);
+        }
+        self.reprogram();
+        self.guest_step(200);
+        self.log_interrupt_exit();
+        (self.os.in_timer_interrupt, self.os.is_stray_interrupt) = (false, false);
+
+        if !self.os.is_hogged {
+            self.run_woken_thread(self.os.current);
+        }
+        self.pass_on_tick();
+        self.os.irqs_on = true;
+    }
+
+    /// `now` is the time as the interrupt read it, once for all its timers.
+    fn run_timer(&mut self, which: Which, expires: i64, now: i64) {
+        self.log_expiry(which, expires, now);
+        let is_running = self.os.current.pid == self.cast.guest.thread.pid;
+        match (which, self.guest.workload) {
+            (Which::Tick, workload) if workload.has_cokernel() => self.os.proxied_tick = Some(expires),
+            (Which::Tick, _) => self.linux_tick(expires),
+            (Which::Thread, Workload::Cobalt) => {
+                // The timer repeats by itself. If the thread is still busy with the last period, that is an overrun.
+                if !is_running && self.os.woken_for.is_none() {
+                    self.wake_thread(expires);
+                }
+                let next = self.following(expires, self.guest.period_ns);
+                self.start_guest_timer(Which::Thread, next);
+            }
+            (Which::Thread, _) => {
+                self.wake_thread(expires);
+                self.log_expiry_end(which);
+                if is_running {
+                    self.thread_runs();
+                }
+            }
+        }
+    }
+
+    /// The first multiple of `period` after `from` that is still to come.
+    fn following(&self, from: i64, period: i64) -> i64 {
+        from + period * ((self.now - from).max(0) / period + 1)
+    }
+
+    fn linux_tick(&mut self, expires: i64) {
+        self.guest_step(1200);
+        self.log_expiry_end(Which::Tick);
+        let next = self.following(expires, self.guest.tick_ns.unwrap_or(MS));
+        self.start_guest_timer(Which::Tick, next);
+    }
+
+    /// Under a co-kernel, Linux gets its tick as a second interrupt once no real-time thread is running.
+    pub(super) fn pass_on_tick(&mut self) {
+        if self.os.current.out_of_band {
+            return;
+        }
+        let Some(expires) = self.os.proxied_tick.take() else { return };
+        self.log_proxy_entry();
+        self.linux_tick(expires);
+        if self.os.earliest().0 == Which::Tick {
+            self.reprogram();
+        }
+        self.log_proxy_exit();
+    }
+
+    fn wake_thread(&mut self, expires: i64) {
+        self.guest_step(250);
+        self.log_wakeup(&self.cast.guest.thread);
+        self.os.woken_for = Some(expires);
+    }
+
+    /// If the thread has been woken, runs it until it sleeps again, and then switches to `then`.
+    pub(super) fn run_woken_thread(&mut self, then: &'a Task) {
+        if self.os.woken_for.is_some() {
+            self.guest_step(900);
+            self.guest_switch(&self.cast.guest.thread);
+            self.thread_runs();
+            self.thread_body(then);
+        }
+    }
+
+    fn thread_runs(&mut self) {
+        let Some(due) = self.os.woken_for.take() else { return };
+        self.deliver(Series::Thread, due);
+        self.ledger.forget_before(due - MS);
+        self.os.cycle += 1;
+        self.log_thread_latency(due);
+    }
+
+    /// The thread reads the clock, notes its sample and sleeps until the next period that has not yet begun.
+    ///
+    /// If it is held up on the way, it arms a timer that is already due. On Linux that timer fires before the thread
+    /// has slept, and the thread goes round again.
+    fn thread_body(&mut self, then: &'a Task) {
+        loop {
+            self.os.irqs_on = true;
+            self.guest_step(700);
+            self.os.deadline = self.following(self.os.deadline, self.guest.period_ns);
+            self.guest_step(1200);
+            self.os.irqs_on = false;
+            if self.guest.workload == Workload::Cobalt {
+                break;
+            }
+            let cycle = self.os.cycle;
+            self.start_guest_timer(Which::Thread, self.os.deadline);
+            if self.os.earliest().0 == Which::Thread {
+                self.reprogram();
+            }
+            self.os.irqs_on = !self.guest.workload.has_cokernel();
+            self.guest_step(300);
+            self.os.irqs_on = false;
+            if self.os.cycle == cycle {
+                break;
+            }
+        }
+        self.guest_step(600);
+        self.guest_switch(then);
+    }
+}

@@ -1,0 +1,5 @@
+//! The simulator's truth is sound, and its files agree with it.
+
+mod files;
+mod support;
+mod truth;
