@@ -11,7 +11,7 @@ use crate::report::Block;
 pub(super) const BEYOND_NOISE: f64 = 3.0;
 
 /// Runs are looked at in this many stretches.
-const STRETCHES: usize = 32;
+pub(super) const STRETCHES: usize = 32;
 
 /// The dispersion assumed for a histogram, which does not show when its samples were taken.
 pub(super) const ASSUMED: f64 = 8.0;

@@ -11,6 +11,7 @@ use super::chance::{self, BEYOND_NOISE, Tally};
 use super::{Change, Findings, Pair, Section, Unit, Value};
 use crate::gate::{Check, Outcome};
 use crate::logs::{Figure, Measure, Run};
+use crate::report::Block;
 use crate::units::{self, duration};
 
 /// A latency must also grow by this much to matter.
@@ -106,18 +107,25 @@ pub(super) fn spikes(run: &Run, threshold_ns: i64) -> Option<Tally> {
 
 /// The ticks later than `cut_ns`. A bin that the cut goes through gives its share.
 fn over(run: &Run, cut_ns: i64) -> Tally {
-    let ticks = run.histogram.iter().map(|bin| bin.2 as f64).sum();
-    let late = if run.max_ns.is_some_and(|max| max <= cut_ns) {
-        0.0
-    } else if run.samples.is_empty() {
-        let step = run.step_ns.max(1);
-        let first_late = (cut_ns.div_euclid(step) as f64 + 1.0) * step as f64;
-        let part = |from: f64, to: f64| ((to - first_late) / (to - from).max(1.0)).clamp(0.0, 1.0);
-        run.histogram.iter().map(|bin| bin.2 as f64 * part(bin.0 as f64, bin.1 as f64)).sum()
-    } else {
-        run.samples.iter().filter(|&&ns| ns > cut_ns).count() as f64
+    if !run.samples.is_empty() {
+        let late = |samples: &[i64]| samples.iter().filter(|&&ns| ns > cut_ns).count() as u64;
+        let stretches = run.samples.chunks(run.samples.len().div_ceil(chance::STRETCHES));
+        return Tally::of_blocks(&stretches.map(|part| Block(part.len() as u64, late(part), 0, 0)).collect::<Vec<_>>());
+    }
+    let step = run.step_ns.max(1);
+    let first_late = (cut_ns.div_euclid(step) as f64 + 1.0) * step as f64;
+    let part = |from: f64, to: f64| ((to - first_late) / (to - from).max(1.0)).clamp(0.0, 1.0);
+    let late = match run.max_ns {
+        Some(max) if max <= cut_ns => 0.0,
+        _ => run.histogram.iter().map(|bin| bin.2 as f64 * part(bin.0 as f64, bin.1 as f64)).sum(),
     };
-    Tally::of_maxima(late, ticks, &run.maxima, cut_ns)
+    let mut tally = Tally::of_maxima(late, run.histogram.iter().map(|bin| bin.2 as f64).sum(), &run.maxima, cut_ns);
+    // Maxima hide a long burst in a run that has late ticks everywhere, but the spike counts show it.
+    if let Some(spikes) = run.vm().map(|vm| Tally::of_blocks(&vm.blocks)) {
+        let among_these = 1.0 + (spikes.dispersion - 1.0) * (spikes.late / late.max(1.0)).min(1.0);
+        tally.dispersion = tally.dispersion.max(among_these.min(late));
+    }
+    tally
 }
 
 impl Pair<'_> {
@@ -142,8 +150,7 @@ fn percentile(pair: &Pair, name: &'static str, per_mille: u64, figure: fn(&Run) 
     let beyond_noise =
         cuts.iter().any(|&cut| chance::deviate(over(pair.base, cut), over(pair.new, cut)) >= BEYOND_NOISE);
     // A percentile from wide bins is an upper edge, and may have risen less.
-    let least =
-        if pair.new.estimates.contains(&Figure::Percentiles) { at_least.unwrap_or(new) } else { new };
+    let least = if pair.new.estimates.contains(&Figure::Percentiles) { at_least.unwrap_or(new) } else { new };
     let span = format!("from {} to {}", duration(base), duration(new));
     judge(found, name, pair.matters(base, least), beyond_noise, span);
 }

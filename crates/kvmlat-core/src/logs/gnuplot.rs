@@ -38,11 +38,13 @@ fn latency(text: &Text, start: usize, points: &[(i64, u64)]) -> Result<Run, Erro
         .ok_or_else(|| Error::Line(start + 1, "the summary is damaged; save the file again".into()))?
         .summarise(&mut run)?;
 
-    if let [(from, 1), centres @ .., (to, 1)] = points
-        && let Some(width) = (to - from).checked_div(centres.len() as i64).filter(|&width| width > 0)
-        && (0..).zip(centres).all(|(i, &(x, count))| count > 0 && (x - from - i * width - width / 2).abs() <= width / 4)
+    // People move the first point away from 0, which a log axis cannot show, so the last gives the width.
+    if let [(_, 1), centres @ .., (to, 1)] = points
+        && let Some(width) = centres.last().map(|last| 2 * (to - last.0)).filter(|&width| width > 0)
+        && centres.iter().all(|&(x, count)| count > 0 && x % width == width / 2)
+        && centres.windows(2).all(|pair| pair[1].0 - pair[0].0 == width)
     {
-        let bins = (0..).zip(centres).map(|(i, &(_, count))| Bin(from + i * width, from + (i + 1) * width, count - 1));
+        let bins = centres.iter().map(|&(x, count)| Bin(x - width / 2, x + width / 2, count - 1));
         xenomai::set_folded_histogram(&mut run, bins.filter(|bin| bin.2 > 0).collect());
     } else {
         run.lacks_rows();

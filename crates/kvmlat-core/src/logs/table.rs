@@ -72,7 +72,9 @@ impl<'a> Table<'a> {
         // of the rows that have their numbers where most rows do.
         let shape = |cells: &[Cow<str>]| cells.iter().map(|cell| Cell::parse(cell).is_some()).collect::<Vec<_>>();
         let shapes: Vec<_> = rows.iter().filter(|row| data(row)).map(|row| shape(&row.2)).collect();
-        let usual = shapes.iter().max_by_key(|&shape| shapes.iter().filter(|&other| other == shape).count())?;
+        let count = |shape: &Vec<bool>| shapes.iter().filter(|&other| other == shape).count();
+        let usual =
+            shapes.iter().max_by_key(|&shape| (count(shape), shape.iter().filter(|&&number| number).count()))?;
         let mut first = rows.iter().position(|row| data(row) && shape(&row.2) == *usual)?;
         let is_heading = |row: &(usize, &str, Vec<Cow<str>>)| {
             let cells = split(row.1.trim_start_matches(['#', ' ']), delimiter);

@@ -1,0 +1,286 @@
+//! Each tool's output gives its own figures, however it was saved, and no figure that it lacks.
+
+use std::fs;
+use std::path::Path;
+
+use kvmlat_core::diff::diff;
+use kvmlat_core::gate::Budget;
+use kvmlat_core::logs::{Decimal, Figure, Measure, Options, Run, Unit, is_trace, parse};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const FIXTURES: [&str; 12] = [
+    "latency.log",
+    "latency-clamped.hist",
+    "latmus.hist",
+    "cyclictest-histofall.txt",
+    "cyclictest-redrawn.txt",
+    "lab-kworker.txt",
+    "lab-kworker.json",
+    "timerlat-hist.txt",
+    "timerlat-top.txt",
+    "oslat.txt",
+    "hwlatdetect.txt",
+    "samples.csv",
+];
+
+fn file(path: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)).unwrap()
+}
+
+fn fixture(name: &str) -> String {
+    file(&format!("fixtures/logs/{name}"))
+}
+
+fn read(text: &str) -> Run {
+    parse(text.as_bytes(), &Options::default()).unwrap_or_else(|error| panic!("{error}:\n{text}"))
+}
+
+fn read_with(text: &str, tell: impl FnOnce(&mut Options)) -> Result<Run, String> {
+    let mut options = Options::default();
+    tell(&mut options);
+    parse(text.as_bytes(), &options).map_err(|error| error.to_string())
+}
+
+fn refusal(text: &str) -> String {
+    read_with(text, |_| {}).map(|run| figures(&run)).unwrap_err()
+}
+
+/// Count, then min, mean, p99, p99.9 and max in nanoseconds, then overruns.
+fn figures(run: &Run) -> String {
+    let counts = [run.count, run.overruns].map(|count| count.map(|count| count as i64));
+    let all = [counts[0], run.min_ns, run.mean_ns, run.p99_ns, run.p999_ns, run.max_ns, counts[1]];
+    all.map(|figure| figure.map_or("-".into(), |figure| figure.to_string())).join(" ")
+}
+
+fn without(text: &str, start: &str) -> String {
+    text.split_inclusive('\n').filter(|line| !line.starts_with(start)).collect()
+}
+
+#[test]
+fn every_layout_gives_its_figures() {
+    let expected = [
+        "3000 1187 2300 4000 7000 41530 0",
+        "3000 1187 3100 4000 - 2500000 2",
+        "2000 1150 2480 3000 5000 1320400 1",
+        "2000 3000 3500 5000 9000 87000 -",
+        "5000 2000 7000 - - 128000 -",
+        "300 383000 1838283 56071000 59260000 59260000 -",
+        "300 383000 1838280 - - 59260000 -",
+        "2000 2000 2500 6000 12000 640000 -",
+        "10000 2050 3100 - - 18250 -",
+        "200000 1000 1006 1000 2000 75000 -",
+        "3 12000 30000 - - 64000 -",
+        "10 -750 129300 1250125 1250125 1250125 -",
+    ];
+    assert_eq!(FIXTURES.map(|name| figures(&read(&fixture(name)))), expected);
+}
+
+#[test]
+fn the_way_a_log_was_saved_changes_nothing() {
+    for name in FIXTURES {
+        let text = fixture(name);
+        let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [
+            text.replace('\n', "\r\n").into_bytes(),
+            format!("\u{feff}{text}").into_bytes(),
+            format!("# Step 2\n\n```console\nroot@target:~# cat out\n{text}^C\nroot@target:~# \n```\n").into_bytes(),
+            text.trim_end().into(),
+            utf16,
+        ] {
+            let run = parse(&saved, &Options::default()).unwrap_or_else(|error| panic!("{name}: {error}"));
+            assert_eq!((figures(&run), run.flaws), (figures(&read(&text)), vec![]), "{name}");
+            assert!(!is_trace(&saved), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_log_that_is_cut_anywhere_never_shows_a_maximum_that_lost_digits() {
+    for name in
+        ["latency.log", "latency-clamped.hist", "cyclictest-histofall.txt", "cyclictest-redrawn.txt", "oslat.txt"]
+    {
+        let text = fixture(name);
+        for end in 0..text.len() {
+            let Ok(run) = parse(&text.as_bytes()[..end], &Options::default()) else { continue };
+            let Some(max) = run.max_ns.filter(|_| run.flaws.is_empty()) else { continue };
+            let whole = [6_412, 41_530, 2_500_000, 87_000, 12_000, 14_000, 31_000, 128_000, 75_000];
+            // The first line of a summary has no other to be measured against.
+            assert!(whole.contains(&max) || run.count == Some(500), "{name} cut at {end} gives {max}");
+        }
+    }
+}
+
+#[test]
+fn maxima_of_each_second_give_no_percentile() {
+    let run = read(&without(&fixture("latency.log"), "HS"));
+    assert_eq!(figures(&run), "3000 1187 2300 - - 41530 0");
+    assert_eq!((run.estimates, run.stdev_ns), (vec![Figure::Count], None));
+    assert_eq!(run.maxima, [Some(6_412), Some(41_530), Some(7_006)]);
+}
+
+#[test]
+fn an_interrupted_log_gives_the_figures_of_its_rows() {
+    let log = fixture("latency.log");
+    let run = read(&format!("{}^C", &log[..log.find("---|--param").unwrap()]).replace('.', ","));
+    assert_eq!(figures(&run), "3000 1187 2300 - - 41530 0");
+}
+
+#[test]
+fn a_negative_minimum_keeps_its_sign_and_spoils_only_the_bins_that_it_folds_into() {
+    let run = read(&fixture("latency.log").replace(" 1.187", "-1.187"));
+    assert_eq!((figures(&run).as_str(), run.stdev_ns), ("3000 -1187 2300 4000 7000 41530 0", None));
+}
+
+#[test]
+fn bins_of_another_width_are_used_only_when_the_command_line_gives_it() {
+    let log = fixture("latency.log").replace(
+        "1.187|      2.300|     41.530|       0|     0|    00",
+        "0.118|      0.230|      4.153|       0|     0|    00",
+    );
+    assert_eq!(read(&log).p99_ns, None);
+    assert_eq!(read(&format!("# latency -h -B 100\n{log}")).p99_ns, Some(400));
+}
+
+#[test]
+fn two_runs_in_one_file_are_refused() {
+    for name in
+        FIXTURES.iter().filter(|name| !["samples.csv", "timerlat-top.txt", "cyclictest-redrawn.txt"].contains(name))
+    {
+        assert!(refusal(&fixture(name).repeat(2)).contains("file of its own"), "{name}");
+    }
+    let summary = fixture("cyclictest-redrawn.txt");
+    assert!(refusal(&(summary.clone() + &summary.replace("701", "801"))).contains("second run"));
+    assert!(refusal(&(summary + &fixture("oslat.txt"))).contains("two runs"));
+}
+
+#[test]
+fn cyclictest_in_nanoseconds_is_never_taken_for_microseconds() {
+    let line = "T: 0 (  701) P:90 I:1000 C:   3000 Min:   2105 Act: 3011 Avg: 3240 Max:   19877\n";
+    assert!(refusal(line).contains("--unit ns"));
+    assert_eq!(read(&format!("$ sudo cyclictest -qN -p90\n{line}")).max_ns, Some(19_877));
+    let in_ns = |text: &str| read_with(text, |options| options.unit = Some(Unit::Nanoseconds)).unwrap().max_ns;
+    assert_eq!(in_ns(line), Some(19_877));
+    assert_eq!(in_ns(&fixture("cyclictest-redrawn.txt")), Some(128_000));
+}
+
+#[test]
+fn cyclictest_samples_that_were_filtered_give_only_their_maximum() {
+    let run = read("       0:      17:      95\n       0:    4120:     310\n");
+    assert_eq!((figures(&run).as_str(), run.flaws.len()), ("- - - - - 310000 -", 1));
+}
+
+#[test]
+fn timerlat_gives_the_series_that_is_asked_for() {
+    for (name, irq, user) in [("timerlat-hist.txt", 11_000, 643_000), ("timerlat-top.txt", 5_200, 20_100)] {
+        let of = |series: &str| read_with(&fixture(name), |options| options.series = Some(series.into())).unwrap();
+        assert_eq!((of("irq").max_ns, of("irq").measures, of("user").max_ns), (Some(irq), Measure::Irq, Some(user)));
+    }
+}
+
+#[test]
+fn a_column_reads_alike_in_every_dialect() {
+    for text in [
+        "latency_us\n4.5\n1250.25\n",
+        "Latenz [µs]\r\n4,5\r\n1.250,25\r\n",
+        "sep=;\nRun 7;\nPeriod;100\n\nNr;Latency (us);\n1;4,5;\n;;\n2;1250,25;\nMax;1250,25;\n",
+        "cpu,latencyNs,comment\n2,4500,\n2,\"1,250,250\",\"late, once\"\n",
+        "time (s)\tjitter (ms)\n0.1\t0.0045\n0.2\t1.25025\n",
+        "# index latency/s\n0 4.5e-06\n1 1.25025E-3\n",
+        "| n | delay |\n|---|---|\n| 1 | 4.5 µs |\n| 2 | 1.25025 ms |\n",
+        "4.5 us\n1 250.25 us\n",
+    ] {
+        assert_eq!(figures(&read(text)), "2 4500 627375 1250250 1250250 1250250 -", "{text}");
+    }
+    let bare = read_with("4,5\n1250,25\n3,0\n", |options| options.unit = Some(Unit::Microseconds));
+    assert_eq!(bare.unwrap().max_ns, Some(1_250_250));
+}
+
+#[test]
+fn a_column_that_could_mean_two_things_is_refused_with_the_remedy() {
+    for (text, remedy) in [
+        ("latency\n4\n5\n", "--unit"),
+        ("latency (10 ns)\n4\n5\n", "--unit"),
+        ("latency (\u{fffd}s)\n4\n5\n", "--unit"),
+        ("a_us,b_us\n4,9\n6,5\n", "--column with one of: a_us, b_us"),
+        ("0,12\n1,15\n2,11\n", "--column 2, or --decimal comma"),
+        ("latency_us,count\n4,900\n5,12\n", "histogram"),
+        ("latency_us\n950\n1,250\n", "line 3: the mark in `1,250`"),
+        ("latency_us\n4\nerror\n5\n", "line 3: `error` is not a latency"),
+        ("latency_us\n4\n5\n>1000\n", "line 4: `>1000` is not a latency"),
+        ("n,latency_us\n1,4\n2,5\n3,4,5\n4,6\n", "line 4: it has 3 cells"),
+        ("test,latency_ns\nclock,20\nswitch,900\n", "--series with one of: clock, switch"),
+        ("Dear all,\nplease see below.\n", "found no latencies"),
+    ] {
+        assert!(refusal(text).contains(remedy), "{text}: {}", refusal(text));
+    }
+    let told = read_with("latency_us\n950\n1,250\n", |options| options.decimal = Some(Decimal::Point));
+    assert_eq!(told.unwrap().max_ns, Some(1_250_000));
+}
+
+#[test]
+fn a_column_of_maxima_gives_only_the_maximum() {
+    assert_eq!(figures(&read("second,max_us\n1,12\n2,40\n")), "- - - - - 40000 -");
+}
+
+#[test]
+fn the_probe_gives_its_timer_test_unless_another_is_asked_for() {
+    let json = r#"{"tests": [
+        {"name": "clock", "count": 9, "min_ns": 20, "mean_ns": 25, "max_ns": 90, "stdev_ns": 3},
+        {"name": "timer-abs", "count": 500, "min_ns": 1, "mean_ns": 2, "p99_ns": 3, "p999_ns": 4, "max_ns": 5, "overruns": 0}]}"#;
+    assert_eq!(figures(&read(json)), "500 1 2 3 4 5 0");
+    let clock = read_with(json, |options| options.series = Some("clock".into())).unwrap();
+    assert_eq!((clock.max_ns, clock.measures), (Some(90), Measure::Gap));
+}
+
+#[test]
+fn a_report_that_is_newer_or_incomplete_is_refused() {
+    assert!(refusal(r#"{"schema": 2, "vms": []}"#).contains("upgrade kvmlat"));
+    assert!(refusal(r#"{"schema": 1, "vms": [{"latency": [{"count": 500}]}]}"#).contains("incomplete"));
+    assert!(refusal("{\n\"schema\": 1,\n\"vms\": [").contains("line 3: the JSON ends early"));
+}
+
+#[test]
+#[ignore = "needs the recordings beside the checkout"]
+fn the_public_logs_give_their_published_figures() {
+    for (name, expected) in [
+        ("xenomai-1-bare-metal.log", "5999988 613 1380 3000 4000 10709 0"),
+        ("xenomai-2-untuned.log", "5999922 2536 8940 - - 707622 43"),
+        ("xenomai-3-bios.log", "5999885 969 3948 6000 14000 457545 94"),
+        ("xenomai-4-kernel.log", "5999972 2545 4811 6000 9000 21694 0"),
+        ("xenomai-5-host.log", "5999972 2591 4834 6000 7000 17041 0"),
+        ("xenomai-6-qemu.log", "5999973 2614 4779 6000 6000 17134 0"),
+        ("xenomai-bare-metal.hist", "5999988 613 1380 3000 4000 10709 0"),
+        ("xenomai-overflow.hist", "5998703 431 2272 5000 13000 4070018 1280"),
+        ("cyclictest-histogram.txt", "44220549 4000 5000 7000 7000 28000 -"),
+        ("cyclictest-summary.txt", "11998011 6000 10500 - - 47000 -"),
+        ("timerlat-hist.txt", "3000010 1000 4600 9000 13000 58000 -"),
+        ("timerlat-top.txt", "351804 2000 9167 - - 26000 -"),
+        ("oslat.txt", "2984890839 1000 1000 1000 1000 17000 -"),
+        ("hwlatdetect.txt", "13 12000 17231 - - 22000 -"),
+        ("latmus.txt", "8000 1182 1316 - - 3899 0"),
+    ] {
+        assert_eq!(figures(&read(&file(&format!("../shared/data/public/latency/{name}")))), expected, "{name}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn damage_never_causes_a_panic(
+        name in prop::sample::select(&FIXTURES[..]),
+        edits in prop::collection::vec((any::<prop::sample::Index>(), "[0-9]{0,17}|[-|:,;.#\n ]", 0..12_usize), 1..6),
+    ) {
+        let mut bytes = fixture(name).into_bytes();
+        for (at, text, length) in edits {
+            let at = at.index(bytes.len());
+            bytes.splice(at..(at + length).min(bytes.len()), text.bytes());
+        }
+        if let Ok(run) = parse(&bytes, &Options::default()) {
+            let whole = read(&fixture(name));
+            diff(&run, &whole, None, &Budget::default());
+            diff(&whole, &run, None, &Budget::default());
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Tests of the library through its public interface, one module per subject.
+
+mod diff;
+mod logs;
