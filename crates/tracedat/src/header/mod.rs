@@ -8,7 +8,7 @@ mod v7;
 
 use std::fs::File;
 
-pub(crate) use options::{describe, trace_id};
+pub(crate) use options::{describe, id, trace_id};
 pub(crate) use sections::{Extent, Section};
 
 use crate::bytes::{Endian, FileCursor};

@@ -9,7 +9,7 @@ use crate::meta::{Guest, Instance, Meta, TimeSample, TimeShift, Tsc2Nsec};
 use crate::print_fmt::c_integer;
 
 /// The ids of trace-cmd.dat.v7(5).
-pub(super) mod id {
+pub(crate) mod id {
     pub const DONE: u16 = 0;
     pub const DATE: u16 = 1;
     pub const CPUSTAT: u16 = 2;
@@ -23,7 +23,10 @@ pub(super) mod id {
     pub const TIME_SHIFT: u16 = 12;
     pub const GUEST: u16 = 13;
     pub const TSC2NSEC: u16 = 14;
+    pub const STRINGS: u16 = 15;
     pub const BUFFER_TEXT: u16 = 22;
+    pub const BTF_FILE: u16 = 23;
+    pub const MODULES_FILE: u16 = 25;
 }
 
 pub(crate) fn trace_id(layout: &Layout) -> Option<u64> {

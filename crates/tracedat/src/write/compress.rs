@@ -2,26 +2,14 @@
 
 use std::io::{self, Write};
 
-/// How a version 7 file is compressed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Compression {
-    /// Not at all.
-    None,
-    /// With zlib, which some builds of trace-cmd (Debian 12's among them) cannot read.
-    Zlib,
-    /// With zstd.
-    #[default]
-    Zstd,
-}
+use crate::Compression;
 
-impl Compression {
-    /// The algorithm and library version for the file header. Readers go by the first alone.
-    pub(super) fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::None => ("none", ""),
-            Self::Zlib => ("zlib", "1.3"),
-            Self::Zstd => ("zstd", "1.5"),
-        }
+/// The library version for the file header. Readers go by the algorithm's name alone.
+pub(super) fn library_version(compression: Compression) -> &'static str {
+    match compression {
+        Compression::None => "",
+        Compression::Zlib => "1.3",
+        Compression::Zstd => "1.5",
     }
 }
 

@@ -10,12 +10,13 @@
 use std::io::{self, Read, Write};
 
 use super::bytes::{Bytes, Order};
+use super::compress::library_version;
 use super::option::id;
 use super::ring::Ring;
 use super::spill::Spill;
 use super::{Buffer, Compression, Writer};
+use crate::header::MAGIC;
 
-pub(super) const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 pub(super) const SECTION_HEADER_SIZE: u64 = 16;
 pub(super) const SECTION_COMPRESSED: u16 = 1;
 
@@ -76,7 +77,7 @@ fn version_7(
     let order = writer.order;
     let compressed = writer.settings.compression != Compression::None;
     let flags = if compressed { SECTION_COMPRESSED } else { 0 };
-    let (algorithm, library) = writer.settings.compression.names();
+    let (algorithm, library) = (writer.settings.compression.name(), library_version(writer.settings.compression));
     let options_pointer = head.str(algorithm).str(library).len();
     head.u64(0);
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::Write as _;
 
 use super::bytes::Bytes;
-use super::option::id;
 use super::ring::Geometry;
+use crate::header::Section;
 
 const HEADER_EVENT: &str = "\
 # compressed entry header
@@ -18,9 +18,6 @@ const HEADER_EVENT: &str = "\
 \ttime_stamp : type == 31
 \tdata max type_len  == 28
 ";
-
-/// A section's id, description and contents.
-pub(super) type Section = (u16, &'static str, Vec<u8>);
 
 #[derive(Default)]
 pub(super) struct Metadata {
@@ -54,8 +51,8 @@ impl Metadata {
         }
     }
 
-    /// The sections in the order that version 6 requires.
-    pub fn sections(&self, geometry: Geometry) -> [Section; 6] {
+    /// The id, description and contents of each section, in the order that version 6 requires.
+    pub fn sections(&self, geometry: Geometry) -> [(u16, &'static str, Vec<u8>); 6] {
         let encode = |fill: &dyn Fn(&mut Bytes)| {
             let mut out = Bytes::new(geometry.order);
             fill(&mut out);
@@ -63,12 +60,12 @@ impl Metadata {
         };
         let tasks: String = self.tasks.iter().map(|(pid, comm)| format!("{pid} {comm}\n")).collect();
         [
-            (id::HEADER_INFO, "headers", encode(&|out| headers(out, geometry))),
-            (id::FTRACE_EVENTS, "ftrace events", encode(&|out| self.ftrace_formats(out))),
-            (id::EVENT_FORMATS, "events format", encode(&|out| self.other_formats(out))),
-            (id::KALLSYMS, "kallsyms", encode(&|out| _ = out.sized32(&self.kallsyms))),
-            (id::PRINTK, "printk", encode(&|out| _ = out.sized32(&self.printk))),
-            (id::CMDLINES, "command lines", encode(&|out| _ = out.sized64(tasks.as_bytes()))),
+            (Section::HeaderInfo.id(), "headers", encode(&|out| headers(out, geometry))),
+            (Section::FtraceEvents.id(), "ftrace events", encode(&|out| self.ftrace_formats(out))),
+            (Section::EventFormats.id(), "events format", encode(&|out| self.other_formats(out))),
+            (Section::Kallsyms.id(), "kallsyms", encode(&|out| _ = out.sized32(&self.kallsyms))),
+            (Section::Printk.id(), "printk", encode(&|out| _ = out.sized32(&self.printk))),
+            (Section::Cmdlines.id(), "command lines", encode(&|out| _ = out.sized64(tasks.as_bytes()))),
         ]
     }
 

@@ -27,6 +27,7 @@
 mod amend;
 mod bytes;
 mod compress;
+mod copy;
 mod event;
 mod layout;
 mod metadata;
@@ -37,18 +38,17 @@ mod spill;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+pub use crate::{Compression, TimeSample};
 pub use amend::set_options;
-pub use compress::Compression;
+pub use copy::{CopyOptions, Repeat, copy};
 pub use event::{Context, EventFormat, Value};
-pub use option::{FileOption, TimeSample};
+pub use option::FileOption;
 
+use crate::limits;
 use bytes::Order;
 use metadata::Metadata;
 use ring::{Geometry, Ring};
 use spill::Spill;
-
-/// One more than the highest CPU number that can be written; the kernel's own ceiling.
-const MAX_CPUS: u32 = 8192;
 
 /// The shape of the file to write. The default is what trace-cmd 3 writes on x86-64.
 #[derive(Debug, Clone)]
@@ -61,7 +61,7 @@ pub struct Settings {
     pub big_endian: bool,
     /// The size of the traced kernel's `long`, 4 or 8.
     pub long_size: usize,
-    /// The size of the top instance's sub-buffers, a power of two from 4 KiB to 16 MiB.
+    /// The size of the top instance's sub-buffers, a power of two from 4 KiB to 1 MiB.
     pub page_size: usize,
     /// The top instance's trace clock, such as `local` or `x86-tsc`.
     pub clock: String,
@@ -106,8 +106,8 @@ struct Buffer {
 impl Buffer {
     fn ring(&mut self, cpu: u32) -> io::Result<&mut Ring> {
         if cpu as usize >= self.rings.len() {
-            if cpu >= MAX_CPUS {
-                return Err(invalid(format!("CPU {cpu} is beyond the limit of {MAX_CPUS} CPUs")));
+            if cpu as usize >= limits::CPUS {
+                return Err(invalid(format!("CPU {cpu} is beyond the limit of {} CPUs", limits::CPUS)));
             }
             let geometry = self.geometry;
             self.rings.resize_with(cpu as usize + 1, || Ring::new(geometry));
@@ -163,10 +163,8 @@ impl Writer {
     }
 
     fn add_buffer(&mut self, name: &str, clock: &str, page_size: usize) -> io::Result<Instance> {
-        if !page_size.is_power_of_two() || !(1 << 12..=1 << 24).contains(&page_size) {
-            return Err(invalid(format!(
-                "a sub-buffer size of {page_size} is not a power of two from 4 KiB to 16 MiB"
-            )));
+        if !page_size.is_power_of_two() || !(4096..=limits::SUBBUFFER_BYTES).contains(&page_size) {
+            return Err(invalid(format!("a sub-buffer size of {page_size} is not a power of two from 4 KiB to 1 MiB")));
         }
         let geometry = Geometry { order: self.order, long_size: self.settings.long_size, page_size };
         self.buffers.push(Buffer { name: name.into(), clock: clock.into(), geometry, rings: Vec::new() });

@@ -1,40 +1,8 @@
 //! Options: the small records that identify a file, pair it with another and describe its clock.
 
 use super::bytes::{Bytes, Order};
-
-/// Option ids. A section has the id of the option that points at it.
-pub(super) mod id {
-    pub const DONE: u16 = 0;
-    pub const CPUSTAT: u16 = 2;
-    pub const BUFFER: u16 = 3;
-    pub const TRACECLOCK: u16 = 4;
-    pub const UNAME: u16 = 5;
-    pub const CPUCOUNT: u16 = 8;
-    pub const TRACEID: u16 = 11;
-    pub const TIME_SHIFT: u16 = 12;
-    pub const GUEST: u16 = 13;
-    pub const TSC2NSEC: u16 = 14;
-    pub const STRINGS: u16 = 15;
-    pub const HEADER_INFO: u16 = 16;
-    pub const FTRACE_EVENTS: u16 = 17;
-    pub const EVENT_FORMATS: u16 = 18;
-    pub const KALLSYMS: u16 = 19;
-    pub const PRINTK: u16 = 20;
-    pub const CMDLINES: u16 = 21;
-}
-
-/// One measurement of a guest CPU's clock against the host's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct TimeSample {
-    /// When it was taken, on the guest's raw clock.
-    pub time: i64,
-    /// Host minus guest.
-    pub offset: i64,
-    /// KVM's TSC ratio, or 1.
-    pub scaling: i64,
-    /// The ratio's fraction bits, or 0.
-    pub fraction: i64,
-}
+use crate::TimeSample;
+pub(super) use crate::header::id;
 
 impl TimeSample {
     /// A sample of two clocks that run at the same rate.
@@ -117,9 +85,9 @@ fn samples<'a>(out: &'a mut Bytes, cpus: &[Vec<TimeSample>]) -> &'a mut Bytes {
         out.u32(samples.len() as u32);
         let times = samples.iter().map(|sample| sample.time);
         let offsets = samples.iter().map(|sample| sample.offset);
-        for value in times.chain(offsets).chain(samples.iter().map(|sample| sample.scaling)) {
+        for value in times.chain(offsets).chain(samples.iter().map(|sample| sample.scaling as i64)) {
             out.u64(value as u64);
         }
     }
-    cpus.iter().flatten().fold(out, |out, sample| out.u64(sample.fraction as u64))
+    cpus.iter().flatten().fold(out, |out, sample| out.u64(sample.fraction))
 }

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use tempfile::SpooledTempFile;
 
-use super::compress::{Compression, Compressor};
+use super::compress::Compressor;
+use crate::Compression;
 
 const KEPT_IN_MEMORY: usize = 4 << 20;
 

@@ -130,8 +130,7 @@ fn a_file_that_cannot_take_options_is_left_alone() {
     let old = std::fs::read(finish(Writer::new(version_6).unwrap(), dir.path())).unwrap();
     let new = std::fs::read(finish(Writer::new(Settings::default()).unwrap(), dir.path())).unwrap();
     let path = dir.path().join("input.dat");
-    for (bytes, cause) in
-        [(&old[..], "not a version 7 file"), (&new[..200], "cut short"), (b"hello", "not a trace.dat")]
+    for (bytes, cause) in [(&old[..], "not a version 7 file"), (&new[..200], "cut off"), (b"hello", "not a trace.dat")]
     {
         std::fs::write(&path, bytes).unwrap();
         let error = set_options(&path, &[FileOption::TraceId(1)]).unwrap_err().to_string();
