@@ -23,6 +23,7 @@ const EXIT_FIELDS: &str =
     "exit_reason:u32 guest_rip:u64 isa:u32 info1:u64 info2:u64 intr_info:u32 error_code:u32 vcpu_id:u32";
 const EXIT_PRINT: &str = r#""vcpu %u reason %s rip 0x%lx info1 0x%016llx info2 0x%016llx intr_info 0x%08x error_code 0x%08x", REC->vcpu_id, $REASON, REC->guest_rip, REC->info1, REC->info2, REC->intr_info, REC->error_code"#;
 const ACCEPT_FIELDS: &str = "apicid:u32 dm:u16 tm:u16 vec:u8";
+const ACCEPT_PRINT: &str = r#""apicid %x vec %u (Fixed|edge)", REC->apicid, REC->vec"#;
 const WAKE_FIELDS: &str = "comm:comm pid:i32 prio:i32 target_cpu:i32";
 const WAKE_PRINT: &str = "comm=%s pid=%d prio=%d target_cpu=%03d";
 const SOFTIRQ_PRINT: &str =
@@ -33,17 +34,17 @@ const SHOT_PRINT: &str =
 events! {
     KvmEntry "kvm" "kvm_entry" "vcpu_id:u32 rip:u64", "vcpu %u, rip 0x%lx";
     KvmExit "kvm" "kvm_exit" EXIT_FIELDS, EXIT_PRINT;
-    UserspaceExit "kvm" "kvm_userspace_exit" "reason:u32 errno:i32", "reason %u (%d)";
-    Mmio "kvm" "kvm_mmio" "type:u32 len:u32 gpa:u64 val:u64", "mmio %u len %u gpa 0x%llx val 0x%llx";
-    Pio "kvm" "kvm_pio" "rw:u32 port:u32 size:u32 count:u32 val:u32", "pio %u at 0x%x size %d count %d val 0x%x";
-    Msr "kvm" "kvm_msr" "write:u32 ecx:u32 data:u64 exception:u8", "msr %u %x = 0x%llx exception %u";
-    Apic "kvm" "kvm_apic" "rw:u32 reg:u32 val:u64", "apic %u 0x%x = 0x%llx";
-    AcceptIrq "kvm" "kvm_apic_accept_irq" ACCEPT_FIELDS, "apicid %x dm %u tm %u vec %u";
-    ApicvAcceptIrq "kvm" "kvm_apicv_accept_irq" ACCEPT_FIELDS, "apicid %x dm %u tm %u vec %u";
-    InjectIrq "kvm" "kvm_inj_virq" "vector:u32 soft:u8 reinjected:u8", "IRQ 0x%x soft %u reinjected %u";
+    UserspaceExit "kvm" "kvm_userspace_exit" "reason:u32 errno:i32", r#""reason %s (%d)", __print_symbolic(REC->reason, { 2, "KVM_EXIT_IO" }, { 6, "KVM_EXIT_MMIO" }), REC->reason"#;
+    Mmio "kvm" "kvm_mmio" "type:u32 len:u32 gpa:u64 val:u64", r#""mmio %s len %u gpa 0x%llx val 0x%llx", __print_symbolic(REC->type, { 0, "unsatisfied-read" }, { 1, "read" }, { 2, "write" }), REC->len, REC->gpa, REC->val"#;
+    Pio "kvm" "kvm_pio" "rw:u32 port:u32 size:u32 count:u32 val:u32", r#""pio_%s at 0x%x size %d count %d val 0x%x ", REC->rw ? "write" : "read", REC->port, REC->size, REC->count, REC->val"#;
+    Msr "kvm" "kvm_msr" "write:u32 ecx:u32 data:u64 exception:u8", r#""msr_%s %x = 0x%llx", REC->write ? "write" : "read", REC->ecx, REC->data"#;
+    Apic "kvm" "kvm_apic" "rw:u32 reg:u32 val:u64", r#""apic_%s %s = 0x%llx", REC->rw ? "write" : "read", __print_symbolic(REC->reg, { 0x300, "APIC_ICR" }, { 0x380, "APIC_TMICT" }), REC->val"#;
+    AcceptIrq "kvm" "kvm_apic_accept_irq" ACCEPT_FIELDS, ACCEPT_PRINT;
+    ApicvAcceptIrq "kvm" "kvm_apicv_accept_irq" ACCEPT_FIELDS, ACCEPT_PRINT;
+    InjectIrq "kvm" "kvm_inj_virq" "vector:u32 soft:u8 reinjected:u8", r#""IRQ 0x%x", REC->vector"#;
     HvTimerState "kvm" "kvm_hv_timer_state" "vcpu_id:u32 hv_timer_in_use:u32", "vcpu_id %x hv_timer %x";
-    WaitLapicExpire "kvm" "kvm_wait_lapic_expire" "vcpu_id:u32 delta:i64", "vcpu %u: delta %lld";
-    VcpuWakeup "kvm" "kvm_vcpu_wakeup" "ns:u64 waited:u8 valid:u8", "time %lld ns, waited %u, valid %u";
+    WaitLapicExpire "kvm" "kvm_wait_lapic_expire" "vcpu_id:u32 delta:i64", r#""vcpu %u: delta %lld (%s)", REC->vcpu_id, REC->delta, REC->delta < 0 ? "early" : "late""#;
+    VcpuWakeup "kvm" "kvm_vcpu_wakeup" "ns:u64 waited:u8 valid:u8", r#""%s time %lld ns, polling valid", REC->waited ? "wait" : "poll", REC->ns"#;
     PageFault "kvm" "kvm_page_fault" "vcpu_id:u32 guest_rip:u64 fault_address:u64 error_code:u64",
         "vcpu %u rip 0x%lx address 0x%016llx error_code 0x%llx";
     NestedExit "kvm" "kvm_nested_vmexit" EXIT_FIELDS, EXIT_PRINT;
@@ -53,13 +54,13 @@ events! {
 
     Switch "sched" "sched_switch"
         "prev_comm:comm prev_pid:i32 prev_prio:i32 prev_state:i64 next_comm:comm next_pid:i32 next_prio:i32",
-        "prev_comm=%s prev_pid=%d prev_prio=%d prev_state=%ld ==> next_comm=%s next_pid=%d next_prio=%d";
+        r#""prev_comm=%s prev_pid=%d prev_prio=%d prev_state=%s%s ==> next_comm=%s next_pid=%d next_prio=%d", REC->prev_comm, REC->prev_pid, REC->prev_prio, (REC->prev_state & 0xff) ? __print_flags(REC->prev_state & 0xff, "|", { 1, "S" }, { 2, "D" }) : "R", REC->prev_state & 0x100 ? "+" : "", REC->next_comm, REC->next_pid, REC->next_prio"#;
     Waking "sched" "sched_waking" WAKE_FIELDS, WAKE_PRINT;
     Wakeup "sched" "sched_wakeup" WAKE_FIELDS, WAKE_PRINT;
     Migrate "sched" "sched_migrate_task" "comm:comm pid:i32 prio:i32 orig_cpu:i32 dest_cpu:i32",
         "comm=%s pid=%d prio=%d orig_cpu=%d dest_cpu=%d";
     IrqEntry "irq" "irq_handler_entry" "irq:i32 name:string", "irq=%d name=%s";
-    IrqExit "irq" "irq_handler_exit" "irq:i32 ret:i32", "irq=%d ret=%d";
+    IrqExit "irq" "irq_handler_exit" "irq:i32 ret:i32", r#""irq=%d ret=%s", REC->irq, REC->ret ? "handled" : "unhandled""#;
     SoftirqEntry "irq" "softirq_entry" "vec:u32", SOFTIRQ_PRINT;
     SoftirqExit "irq" "softirq_exit" "vec:u32", SOFTIRQ_PRINT;
     LocalTimerEntry "irq_vectors" "local_timer_entry" "vector:i32", "vector=%d";
@@ -69,12 +70,13 @@ events! {
     CallEntry "irq_vectors" "call_function_single_entry" "vector:i32", "vector=%d";
     CallExit "irq_vectors" "call_function_single_exit" "vector:i32", "vector=%d";
     HrtimerStart "timer" "hrtimer_start" "hrtimer:ptr function:ptr expires:i64 softexpires:i64 mode:u32",
-        "hrtimer=%p function=%ps expires=%llu softexpires=%llu mode=%u";
+        r#""hrtimer=%p function=%ps expires=%llu softexpires=%llu mode=%s", REC->hrtimer, REC->function, REC->expires, REC->softexpires, __print_symbolic(REC->mode, { 0, "ABS" }, { 8, "ABS|HARD" })"#;
     HrtimerCancel "timer" "hrtimer_cancel" "hrtimer:ptr", "hrtimer=%p";
-    HrtimerEntry "timer" "hrtimer_expire_entry" "hrtimer:ptr now:i64 function:ptr", "hrtimer=%p now=%llu function=%ps";
+    HrtimerEntry "timer" "hrtimer_expire_entry" "hrtimer:ptr now:i64 function:ptr",
+        r#""hrtimer=%p function=%ps now=%llu", REC->hrtimer, REC->function, REC->now"#;
     HrtimerExit "timer" "hrtimer_expire_exit" "hrtimer:ptr", "hrtimer=%p";
     TimerEntry "timer" "timer_expire_entry" "timer:ptr now:u64 function:ptr baseclk:u64",
-        "timer=%p now=%lu function=%ps baseclk=%lu";
+        r#""timer=%p function=%ps now=%lu baseclk=%lu", REC->timer, REC->function, REC->now, REC->baseclk"#;
     TimerExit "timer" "timer_expire_exit" "timer:ptr", "timer=%p";
     QueueWork "workqueue" "workqueue_queue_work" "work:ptr function:ptr workqueue:string req_cpu:i32 cpu:i32",
         "work struct=%p function=%ps workqueue=%s req_cpu=%d cpu=%d";
@@ -100,7 +102,7 @@ events! {
         "pid=%d mask=0x%lx timeout=%Lu timeout_mode=%d wchan=%p";
     CobaltSwitch "cobalt_core" "cobalt_switch_context"
         "prev:ptr prev_name:string prev_pid:i32 prev_prio:i32 prev_state:u64 next:ptr next_name:string next_pid:i32 next_prio:i32",
-        "prev=%p prev_name=%s prev_pid=%d prev_prio=%d prev_state=0x%lx ==> next=%p next_name=%s next_pid=%d next_prio=%d";
+        r#""prev_name=%s prev_pid=%d prev_prio=%d prev_state=0x%lx ==> next_name=%s next_pid=%d next_prio=%d", __get_str(prev_name), REC->prev_pid, REC->prev_prio, REC->prev_state, __get_str(next_name), REC->next_pid, REC->next_prio"#;
 
     EvlTimerStart "evl" "evl_timer_start" "name:string value:i64 interval:i64", "timer=%s value=%Lu interval=%Lu";
     EvlExpire "evl" "evl_timer_expire" "name:string", "timer=%s";
@@ -109,7 +111,7 @@ events! {
     EvlWakeup "evl" "evl_wakeup_thread" "name:string pid:i32 mask:i32 info:i32", "name=%s pid=%d mask=%#x info=%#x";
     EvlSwitch "evl" "evl_switch_context"
         "prev_name:string next_name:string prev_pid:i32 prev_prio:i32 prev_state:u32 next_pid:i32 next_prio:i32",
-        "prev_name=%s next_name=%s prev_pid=%d prev_prio=%d prev_state=%#x next_pid=%d next_prio=%d";
+        r#""{ %s[%d] prio=%d, state=%#x } => { %s[%d] prio=%d }", __get_str(prev_name), REC->prev_pid, REC->prev_prio, REC->prev_state, __get_str(next_name), REC->next_pid, REC->next_prio"#;
 }
 
 /// The format of every event, in the order of [`Event`]; `None` for those that the kernel lacks or that are off.

@@ -87,7 +87,11 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// The hardware's switch out of the guest comes before anything that KVM can log, so it counts as guest time.
     fn leave(&mut self, reason: Reason) {
+        if self.thread.in_guest {
+            self.spend_about(300, self.guest_owner());
+        }
         let kind = if reason == Reason::Halt { Kind::HaltWakeup } else { Kind::Exit };
         self.thread.in_guest = false;
         self.thread.state = Owner::new(kind, reason.name(self.host.vendor));

@@ -38,7 +38,7 @@ fn trace_cmd_shows_each_switch_when_the_truth_says() {
         (Scenario { clock: TraceClock::Local, ..Scenario::amd().lasting(30 * MS) }, "==> cyclictest"),
         (untuned().host(|it| it.kernel = Kernel::V5_10).guest(|it| it.workload = Workload::Timerlat), "==> timerlat/0"),
         (untuned().guest(|it| it.workload = Workload::Cobalt), "next_name=sampling"),
-        (untuned().guest(|it| it.workload = Workload::Evl), "next_name=timer-responder"),
+        (untuned().guest(|it| it.workload = Workload::Evl), "=> { timer-responder"),
     ] {
         let (run, _dir) = simulate(&scenario, 4);
         let mut command = Command::new("trace-cmd");
