@@ -1,6 +1,7 @@
 //! Turns host and guest traces into an explanation of each late guest timer tick.
 
 mod advice;
+pub mod audit;
 pub mod diff;
 pub mod gate;
 pub mod host;

@@ -112,7 +112,8 @@ impl Snapshot {
             for path in paths::PER_CPU.iter().map(|file| paths::cpu(cpu, file)).chain([paths::fair_server(cpu)]) {
                 self.note(&path, root.read(&path));
             }
-            for index in (0..paths::MAX_IDLE_STATES).filter(|&index| root.exists(&paths::idle_state(cpu, index, ""))) {
+            let exists = |&index: &u32| index == 0 || root.exists(&paths::idle_state(cpu, index, ""));
+            for index in (0..paths::MAX_IDLE_STATES).filter(exists) {
                 for path in ["name", "latency", "disable"].map(|file| paths::idle_state(cpu, index, file)) {
                     self.note(&path, root.read(&path));
                 }
@@ -138,10 +139,12 @@ impl Snapshot {
                 (last.pid, &last.allowed_cpus, last.policy, last.priority)
                     == (task.pid, &task.allowed_cpus, task.policy, task.priority)
             });
-            if repeats {
+            let seen_here = here && !task.bound && task.last_cpu.is_some_and(|cpu| self.watched_cpus.contains(&cpu));
+            let seen_here = seen_here && !kept.last().is_some_and(|last| repeats && last.last_cpu == task.last_cpu);
+            if repeats && !seen_here {
                 continue;
             }
-            if named || real_time || offloads(&task) {
+            if named || real_time || offloads(&task) || seen_here && kept.len() < 4 * MAX_ORDINARY_TASKS {
                 kept.push(task);
             } else if here && !task.bound {
                 ordinary += 1;

@@ -34,6 +34,12 @@ impl Irq {
         if self.effective_cpus.is_empty() { &self.allowed_cpus } else { &self.effective_cpus }
     }
 
+    /// Whether it is part of each CPU, or of the boot CPU, and so cannot be moved.
+    pub fn is_per_cpu(&self) -> bool {
+        let names = ["timer", "cascade", "arch_timer", "vgic", "arm-pmu", "IPI"];
+        names.contains(&self.name.as_str()) || self.name.starts_with("kvm guest ")
+    }
+
     /// Whether drivers give this name to a queue whose interrupt the kernel manages.
     pub(crate) fn is_managed_name(name: &str) -> bool {
         let nvme_queue = name.strip_prefix("nvme").and_then(|rest| rest.split_once('q')).is_some_and(|(_, q)| q != "0");

@@ -62,6 +62,14 @@ pub struct VcpuThread {
     pub priority: u32,
 }
 
+impl VcpuThread {
+    pub(crate) fn as_task(&self, pid: i32) -> Task {
+        let Self { index, tid, last_cpu, policy, priority, .. } = *self;
+        let (name, allowed_cpus) = (format!("CPU {index}/KVM"), self.allowed_cpus.clone());
+        Task { pid, tid, name, allowed_cpus, last_cpu, policy, priority, ..Task::default() }
+    }
+}
+
 /// How a guest's memory is held.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,0 +1,137 @@
+//! The shape of a rule, and of what it finds.
+
+use super::subject::Subject;
+use super::{Check, Status};
+
+/// One thing to check.
+pub struct Rule {
+    /// Its name in the output and in docs/audit.md. Once released, it stays.
+    pub id: &'static str,
+    pub why: &'static str,
+    /// What its fix costs or risks.
+    pub cost: &'static str,
+    /// Whether a command line alone is enough to judge it.
+    pub on_line: bool,
+    /// What it means that the running kernel lacks a file that the rule reads, if that is good news.
+    pub if_absent: Option<&'static str>,
+    pub check: fn(&Subject) -> Outcome,
+}
+
+pub const fn rule(id: &'static str, check: fn(&Subject) -> Outcome, why: &'static str, cost: &'static str) -> Rule {
+    Rule { id, why, cost, on_line: false, if_absent: None, check }
+}
+
+impl Rule {
+    pub const fn on_line(self) -> Self {
+        Self { on_line: true, ..self }
+    }
+
+    pub const fn if_absent(self, message: &'static str) -> Self {
+        Self { if_absent: Some(message), ..self }
+    }
+
+    pub fn apply(&self, group: &'static str, subject: &Subject) -> Check {
+        let finding = (self.check)(subject).unwrap_or_else(|unread| match (unread, self.if_absent) {
+            (Unread::Absent(_), Some(message)) => ok(message),
+            (Unread::Absent(path), None) => unknown(format!("This kernel has no {path}.")),
+            (Unread::Because(message), _) => unknown(message),
+        });
+        let at_fault = matches!(finding.status, Status::Warn | Status::Fail);
+        Check {
+            id: self.id,
+            group,
+            status: finding.status,
+            message: finding.message,
+            why: self.why,
+            fix: finding.fix,
+            cost: at_fault.then_some(self.cost),
+            scripted: !finding.steps.is_empty(),
+            steps: finding.steps,
+        }
+    }
+}
+
+pub type Outcome = Result<Finding, Unread>;
+
+/// Why a rule could not judge.
+pub enum Unread {
+    /// The running kernel lacks this path.
+    Absent(String),
+    Because(String),
+}
+
+pub struct Finding {
+    status: Status,
+    message: String,
+    fix: Option<String>,
+    steps: Vec<Step>,
+}
+
+/// One change that the fix script can make and take back.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Put { path: String, value: String },
+    MoveIrqs,
+    MoveTasks,
+    Pin { pid: i32, tid: i32, cpus: Vec<u32> },
+    Fifo { pid: i32, tid: i32, priority: u32 },
+    StopService(&'static str),
+}
+
+pub fn ok(message: impl Into<String>) -> Finding {
+    Finding { status: Status::Ok, message: message.into(), fix: None, steps: Vec::new() }
+}
+
+pub fn unknown(message: impl Into<String>) -> Finding {
+    Finding { status: Status::Unknown, ..ok(message) }
+}
+
+pub fn warn(message: impl Into<String>) -> Finding {
+    Finding { status: Status::Warn, ..ok(message) }
+}
+
+pub fn fail(message: impl Into<String>) -> Finding {
+    Finding { status: Status::Fail, ..ok(message) }
+}
+
+/// A failure if it is `grave`, else a warning.
+pub fn fault(grave: bool, message: impl Into<String>) -> Finding {
+    if grave { fail(message) } else { warn(message) }
+}
+
+impl Finding {
+    /// Adds a sentence to the fix.
+    pub fn fix(mut self, text: impl AsRef<str>) -> Self {
+        self.fix = Some(self.fix.map_or_else(String::new, |fix| fix + " ") + text.as_ref());
+        self
+    }
+
+    pub fn steps(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
+        self.steps.extend(steps);
+        self
+    }
+
+    /// The fix is to write `value` to each of `paths`: in words, and in the script.
+    pub fn put<P: Into<String>>(self, paths: impl IntoIterator<Item = P>, value: &str) -> Self {
+        let paths: Vec<String> = paths.into_iter().map(Into::into).collect();
+        let text = match paths.as_slice() {
+            [] => return self,
+            [path] if path.starts_with("/proc/sys/") => {
+                format!("`sysctl {}={value}`.", crate::host::paths::setting_name(path))
+            }
+            [path] => format!("`echo {value} > {path}`."),
+            [path, rest @ ..] => format!("`echo {value} > {path}`, and likewise for {} more.", rest.len()),
+        };
+        self.fix(text).steps(paths.into_iter().map(|path| Step::Put { path, value: value.into() }))
+    }
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item = String>) -> String {
+    const SHOWN: usize = 5;
+    let items: Vec<_> = items.into_iter().collect();
+    match items.split_at_checked(SHOWN) {
+        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
+}

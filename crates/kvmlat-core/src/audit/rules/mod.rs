@@ -1,0 +1,26 @@
+//! The rules, by the part of the system that they check. Their order is the output's and the fix
+//! script's. A new rule needs a fixture in tests/it/audit and a row in docs/audit.md; tests say so.
+
+mod boot;
+mod firmware;
+mod guest;
+mod housekeeping;
+mod kernel;
+mod kvm;
+mod neighbours;
+
+use super::rule::Rule;
+
+const GROUPS: &[(&str, &[Rule])] = &[
+    ("firmware", firmware::RULES),
+    ("boot", boot::RULES),
+    ("kernel", kernel::RULES),
+    ("host", neighbours::RULES),
+    ("host", housekeeping::RULES),
+    ("kvm", kvm::RULES),
+    ("guest", guest::RULES),
+];
+
+pub fn all() -> impl Iterator<Item = (&'static str, &'static Rule)> {
+    GROUPS.iter().flat_map(|&(group, rules)| rules.iter().map(move |rule| (group, rule)))
+}

@@ -1,0 +1,166 @@
+//! What is audited: a snapshot, its CPUs and its VM. Each reader's error says why it has no answer.
+
+use super::Error;
+use super::rule::Unread;
+use crate::host::cmdline::Cmdline;
+use crate::host::{Fact, Irq, RunningVm, Snapshot, Task, format_cpu_list, kernel_version, parse_cpu_mask, paths};
+
+pub struct Subject<'a> {
+    pub host: &'a Snapshot,
+    /// Empty only for a command line that names no CPU.
+    pub cpus: Vec<u32>,
+    pub vm: Option<&'a RunningVm>,
+    /// Whether the snapshot was made up from a command line.
+    pub line_only: bool,
+}
+
+fn pinned_cpus(vm: &RunningVm) -> Vec<u32> {
+    vm.vcpus.iter().filter(|vcpu| vcpu.allowed_cpus.len() == 1).map(|vcpu| vcpu.allowed_cpus[0]).collect()
+}
+
+impl<'a> Subject<'a> {
+    pub fn choose(host: &'a Snapshot, cpus: &[u32], guest: Option<&str>) -> Result<Self, Error> {
+        let named = guest.map(|name| find_guest(host, name)).transpose()?;
+        let pinned = named.or(host.vm()).map(pinned_cpus).unwrap_or_default();
+        let isolated = host.isolated().unwrap_or_default();
+        // A guest's housekeeping vCPU may be pinned too, though not to an isolated CPU.
+        let both = pinned.iter().copied().filter(|cpu| isolated.contains(cpu)).collect();
+        let other_guest = named.zip(host.focus.vmm_pid).is_some_and(|(vm, pid)| vm.pid != pid);
+        let focus = if other_guest { Vec::new() } else { host.focus.cpus.clone() };
+        let mut cpus = [cpus.to_vec(), focus, both, pinned, isolated]
+            .into_iter()
+            .find(|cpus| !cpus.is_empty())
+            .ok_or_else(|| {
+                Error(
+                    "no CPU is isolated and no vCPU is pinned; name the CPU meant for the guest, as in --cpu 4".into(),
+                )
+            })?;
+        cpus.sort_unstable();
+        cpus.dedup();
+
+        if let Some(online) = host.cpu_list(paths::ONLINE).filter(|online| !online.is_empty()) {
+            let list = format_cpu_list(&online);
+            if let Some(cpu) = cpus.iter().find(|cpu| !online.contains(cpu)) {
+                return Err(Error(format!("CPU {cpu} is not online; choose from {list} with --cpu")));
+            }
+            if cpus.len() == online.len() {
+                return Err(Error(format!(
+                    "the host needs one of its CPUs ({list}) for itself; name fewer with --cpu"
+                )));
+            }
+        }
+        let mut here = host.vms.iter().filter(|vm| pinned_cpus(vm).iter().any(|cpu| cpus.contains(cpu)));
+        let vm = named.or(host.vm()).or_else(|| here.next());
+        Ok(Self { host, cpus, vm, line_only: false })
+    }
+
+    /// The CPUs as a boot option takes them.
+    pub fn list(&self) -> String {
+        if self.cpus.is_empty() { "N".into() } else { format_cpu_list(&self.cpus) }
+    }
+
+    /// The CPUs in a sentence.
+    pub fn named(&self) -> String {
+        if self.cpus.is_empty() { "the guest's CPU".into() } else { cpu_words(&self.cpus) }
+    }
+
+    /// Those of the CPUs that are not in `list`.
+    pub fn outside(&self, list: &[u32]) -> Vec<u32> {
+        self.cpus.iter().copied().filter(|cpu| !list.contains(cpu)).collect()
+    }
+
+    pub fn touches(&self, list: &[u32]) -> bool {
+        self.cpus.iter().any(|cpu| list.contains(cpu))
+    }
+
+    /// The CPUs that are left to the host.
+    pub fn others(&self) -> Result<Vec<u32>, Unread> {
+        self.host.housekeeping(&self.cpus).ok_or_else(|| self.unread(paths::ONLINE))
+    }
+
+    pub fn is_at_least(&self, major: u32, minor: u32) -> Option<bool> {
+        Some(kernel_version(self.host.kernel()?)? >= (major, minor))
+    }
+
+    /// Why `path` gave no usable value.
+    pub fn unread(&self, path: &str) -> Unread {
+        Unread::Because(match self.host.fact(path) {
+            Fact::Absent => return Unread::Absent(path.into()),
+            Fact::Text(_) => format!("{path} does not hold a value that makes sense."),
+            Fact::Unknown if self.host.unreadable.contains(path) => format!("{path} could not be read; try as root."),
+            Fact::Unknown if self.host.absent.contains(path) => format!("{path} is not in this copy."),
+            Fact::Unknown => format!("{path} is not in this snapshot."),
+        })
+    }
+
+    pub fn text(&self, path: &str) -> Result<&'a str, Unread> {
+        self.host.text(path).filter(|text| !text.is_empty()).ok_or_else(|| self.unread(path))
+    }
+
+    pub fn number(&self, path: &str) -> Result<i64, Unread> {
+        self.host.number(path).ok_or_else(|| self.unread(path))
+    }
+
+    pub fn flag(&self, path: &str) -> Result<bool, Unread> {
+        self.host.flag(path).ok_or_else(|| self.unread(path))
+    }
+
+    pub fn mask(&self, path: &str) -> Result<Vec<u32>, Unread> {
+        parse_cpu_mask(self.text(path)?).ok_or_else(|| self.unread(path))
+    }
+
+    pub fn cmdline(&self) -> Result<Cmdline, Unread> {
+        self.host.cmdline().ok_or_else(|| self.unread(paths::CMDLINE))
+    }
+
+    pub fn irqs(&self) -> Result<&'a [Irq], Unread> {
+        self.host.irqs.as_deref().ok_or_else(|| Unread::Because("/proc/interrupts could not be read.".into()))
+    }
+
+    /// The daemons and real-time tasks, and the tasks of the CPUs that the snapshot watched.
+    pub fn tasks(&self) -> Result<&'a [Task], Unread> {
+        let hidden = || Unread::Because("The list of processes is missing, or partly hidden.".into());
+        self.host.tasks.as_deref().ok_or_else(hidden)
+    }
+
+    pub fn runs(&self, name: &str) -> Result<bool, Unread> {
+        Ok(self.tasks()?.iter().any(|task| task.name == name))
+    }
+
+    pub fn vm(&self) -> Result<&'a RunningVm, Unread> {
+        self.vm.ok_or_else(|| {
+            Unread::Because(match self.host.vms.len() {
+                0 => "No running VM was found.".into(),
+                _ => format!("Choose a VM with --guest: {}.", names(self.host)),
+            })
+        })
+    }
+}
+
+/// `CPU 4` or `CPUs 4-5`.
+pub fn cpu_words(cpus: &[u32]) -> String {
+    match cpus {
+        [] => "no CPU".into(),
+        [cpu] => format!("CPU {cpu}"),
+        _ => format!("CPUs {}", format_cpu_list(cpus)),
+    }
+}
+
+fn names(host: &Snapshot) -> String {
+    host.vms.iter().map(|vm| vm.name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+fn find_guest<'a>(host: &'a Snapshot, name: &str) -> Result<&'a RunningVm, Error> {
+    let found: Vec<_> = host.vms.iter().filter(|vm| vm.name == name || vm.pid.to_string() == name).collect();
+    match found.as_slice() {
+        [vm] => Ok(vm),
+        [] if host.vms.is_empty() => {
+            Err(Error(format!("no VM is named {name}, as none runs; start it, or drop --guest")))
+        }
+        [] => Err(Error(format!("no VM is named {name}; these run: {}", names(host)))),
+        several => {
+            let pids: Vec<_> = several.iter().map(|vm| vm.pid.to_string()).collect();
+            Err(Error(format!("several VMs are named {name}; give --guest one of their pids: {}", pids.join(", "))))
+        }
+    }
+}
