@@ -3,7 +3,7 @@
 //! | Both runs have | What is tested |
 //! |---|---|
 //! | a histogram | the spike rate, the median, p99 and p99.9 |
-//! | maxima over time | the share of windows with a spike, and the median of the maxima |
+//! | maxima over time | the mean, the share of windows with a spike, and the median of the maxima |
 //! | a summary | the mean; a higher maximum is inconclusive |
 
 use super::causes::Causes;
@@ -45,18 +45,23 @@ pub(super) fn compare(pair: &Pair, causes: &Causes, has_budget: bool, found: &mu
     if !base.histogram.is_empty() && !new.histogram.is_empty() && base.measures != Measure::Hardware {
         spike_rate(pair, "spike rate", |tally| causes.any_grew(tally), found);
         percentile(pair, "p99", 990, |run| run.p99_ns, found);
-        percentile(pair, "p50", 500, |run| run.p50_ns, found);
+        percentile(&pair.for_centre(), "p50", 500, |run| run.p50_ns, found);
         percentile(pair, "p99.9", 999, |run| run.p999_ns, found);
     } else if let Some([base, new]) = maxima_as_samples(base, new) {
+        mean(pair, found);
         let pair = Pair { base: &base, new: &new, ..*pair };
         let name = "median of maxima";
         let medians = [&base, &new].map(|run| run.p50_ns.map(Value::Whole));
         found.changes.push(Change::new(Section::Latency, name, Unit::Ns, medians, pair.factor));
         spike_rate(&pair, "windows with a spike", |_| false, found);
-        percentile(&pair, name, 500, |run| run.p50_ns, found);
-        found.notes.push("a run has no histogram, so the test is on the maximum of each window of time".into());
+        percentile(&pair.for_centre(), name, 500, |run| run.p50_ns, found);
+        found.notes.push(
+            "a run has no histogram, so the tests are on the mean and on the maximum of each window of time".into(),
+        );
     } else {
-        summaries(pair, has_budget, found);
+        mean(pair, found);
+        maximum(pair, has_budget, found);
+        found.notes.push("a run has no histogram and under ten windows of time, so only summaries are compared".into());
     }
 }
 
@@ -129,6 +134,12 @@ fn over(run: &Run, cut_ns: i64) -> Tally {
 }
 
 impl Pair<'_> {
+    /// The centre of a distribution gets twice the tolerance. It drifts between boots in a way that
+    /// no single run shows, and it is not what misses a deadline.
+    fn for_centre(&self) -> Self {
+        Self { factor: 2.0 * self.factor - 1.0, ..*self }
+    }
+
     /// Whether a latency grew by the tolerance, and by more than the tools' own rounding.
     fn matters(&self, base_ns: i64, new_ns: i64) -> bool {
         let growth = new_ns - base_ns;
@@ -171,29 +182,23 @@ fn maxima_as_samples(base: &Run, new: &Run) -> Option<[Run; 2]> {
     Some([regroup(base, base_ns)?, regroup(new, new_ns)?])
 }
 
-/// With a minimum, mean and maximum alone, noise is bounded by the widest spread that they allow.
-fn summaries(pair: &Pair, has_budget: bool, found: &mut Findings) {
-    let Pair { base, new, .. } = *pair;
-    found
-        .notes
-        .push("a run has neither a histogram nor ten windows of time, so only the summaries are compared".into());
-    let variance_of_mean = |run: &Run| {
-        let (min, mean, max) = (run.min_ns? as f64, run.mean_ns? as f64, run.max_ns? as f64);
-        Some((max - mean) * (mean - min) * chance::ASSUMED / run.count? as f64)
+/// With a minimum, mean and maximum alone, noise is bounded by the widest spread that they allow
+/// (the Bhatia-Davis inequality).
+fn mean(pair: &Pair, found: &mut Findings) {
+    let with_variance = |run: &Run| {
+        let (min, mean, max) = (run.min_ns?, run.mean_ns?, run.max_ns?);
+        let variance = (max - mean) as f64 * (mean - min) as f64 * chance::ASSUMED / run.count? as f64;
+        (run.measures != Measure::Hardware).then_some((mean, variance))
     };
-    if let (Some(from), Some(to), Some(variance)) =
-        (base.mean_ns, new.mean_ns, variance_of_mean(base).zip(variance_of_mean(new)))
-        && base.measures != Measure::Hardware
-    {
-        let beyond_noise = (to - from) as f64 >= BEYOND_NOISE * (variance.0 + variance.1).sqrt();
-        judge(
-            found,
-            "mean",
-            pair.matters(from, to),
-            beyond_noise,
-            format!("from {} to {}", duration(from), duration(to)),
-        );
-    }
+    let (Some((from, base)), Some((to, new))) = (with_variance(pair.base), with_variance(pair.new)) else { return };
+    let beyond_noise = (to - from) as f64 >= BEYOND_NOISE * (base + new).sqrt();
+    let span = format!("from {} to {}", duration(from), duration(to));
+    judge(found, "mean", pair.for_centre().matters(from, to), beyond_noise, span);
+}
+
+/// One number cannot show its own noise, so a maximum that rose is left to the budget.
+fn maximum(pair: &Pair, has_budget: bool, found: &mut Findings) {
+    let Pair { base, new, .. } = *pair;
     let [from, to] = [base, new].map(|run| run.max_ns.or(run.below_ns));
     let (outcome, message) = match from.zip(to) {
         Some((from, to)) if !pair.matters(from, to) => {

@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use super::numbers::Cell;
+use super::numbers::{Cell, is_missing, is_spoilt};
 use super::table::{Delimiter, Table};
 use super::text::{self, Text};
 use super::{Decimal, Error, Measure, Options, Run, Unit};
@@ -38,7 +38,6 @@ const TALLY: [&str; 7] = ["count", "counts", "samples", "frequency", "occurrence
 const MAXIMUM: [&str; 4] = ["max", "maximum", "worst", "peak"];
 const SUMMARY: [&str; 12] =
     ["min", "minimum", "avg", "average", "mean", "median", "p99", "stdev", "stddev", "total", "sum", "count"];
-const MISSING: [&str; 9] = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"];
 
 pub(super) fn read(text: &Text, options: &Options) -> Result<Run, Error> {
     let table = Table::find(text, options).ok_or(Error::Unrecognised)?;
@@ -130,7 +129,7 @@ fn choose(table: &Table, options: &Options) -> Result<usize, Error> {
             |&column: &usize| if title(column).is_empty() { (column + 1).to_string() } else { title(column).into() };
         numeric.iter().take(20).map(name).collect::<Vec<_>>().join(", ")
     };
-    if let Some(asked) = options.column.as_deref().filter(|_| width > 1) {
+    if let Some(asked) = options.column.as_deref().filter(|&asked| width > 1 || title(0) == asked) {
         let named = (0..width).find(|&column| title(column).eq_ignore_ascii_case(asked));
         let column = named.or_else(|| asked.parse::<usize>().ok()?.checked_sub(1).filter(|&column| column < width));
         return column
@@ -151,7 +150,19 @@ fn choose(table: &Table, options: &Options) -> Result<usize, Error> {
             title(tally)
         )));
     }
+    let rises = |column: usize| {
+        values(column).nth(2).is_some()
+            && values(column).filter_map(|cell| cell.value(Decimal::Point)).is_sorted_by(|a, b| a < b)
+    };
     let named = |column: usize| has_word(title(column), &LATENCY);
+    if let Some(empty) =
+        (0..width).find(|&column| named(column)).filter(|_| !numeric.iter().any(|&column| named(column)))
+    {
+        return Err(Error::File(format!(
+            "the column `{}` has no numbers; fill it, or name another with --column",
+            title(empty)
+        )));
+    }
     let placed =
         |column: usize| has_word(title(column), &POSITION) || (!table.heading.is_empty() && is_counter(column));
     let tests: [&dyn Fn(usize) -> bool; 4] = [
@@ -165,6 +176,10 @@ fn choose(table: &Table, options: &Options) -> Result<usize, Error> {
     let candidates =
         tests.iter().map(|test| numeric.iter().copied().filter(|&column| test(column)).collect::<Vec<_>>());
     match candidates.into_iter().find(|found| !found.is_empty()).as_deref() {
+        Some(&[column]) if !named(column) && placed(column) && rises(column) => Err(Error::File(format!(
+            "`{}` only rises, like a clock or a counter; if it does hold latencies, name it with --column",
+            title(column)
+        ))),
         Some(&[column]) => Ok(column),
         _ if table.heading.is_empty() && table.delimiter == Delimiter::Char(',') && width == 2 => Err(Error::File(
             "its commas could separate columns or be decimal marks; pass --column 2, or --decimal comma".into(),
@@ -200,11 +215,9 @@ fn cells<'a>(
         let name = group.and_then(|group| row.get(group)).cloned();
         let cell = if column < length { row.swap_remove(column) } else { Cow::Borrowed("") };
         if Cell::parse(&cell).is_none() {
-            if MISSING.contains(&cell.to_lowercase().as_str()) {
+            if is_missing(&cell) {
                 empty += 1;
-            } else if cell.starts_with(|c: char| c.is_ascii_digit() || "<>=#".contains(c))
-                || cell.to_lowercase().starts_with("inf")
-            {
+            } else if is_spoilt(&cell) {
                 return Err(not_a_number(line, &cell));
             } else {
                 // Words after the last sample are a footer or the next prompt.
@@ -259,14 +272,18 @@ fn undecided_mark<'a>(
     let Some(&(line, text, first)) = marked.first() else { return Ok(Decimal::Point) };
     let comma = first.has(',');
     let european = delimiter == Delimiter::Char(';');
-    // Three decimals on every value is how tools print microseconds; no tool prints parts of a nanosecond.
-    let fractions = plain.is_empty() && first.unit.or(unit) != Some(Unit::Nanoseconds);
+    // Tools print microseconds with three decimals, and nanoseconds with none.
+    let is_whole = first.unit.or(unit) == Some(Unit::Nanoseconds);
+    // A writer that drops zeros would have left some of several values with fewer decimals.
+    let fractions = !is_whole && (plain.is_empty() || marked.len() < 3);
     match (comma, european) {
         _ if marked.iter().any(|(.., cell)| cell.has(',') != comma) => {}
-        (false, false) => return Ok(Decimal::Point),
-        (false, true) if fractions => return Ok(Decimal::Point),
-        (true, true) => return Ok(Decimal::Comma),
-        (true, false) if fractions && delimiter != Delimiter::Char(',') => {
+        (true, false) if is_whole => return Ok(Decimal::Point),
+        (false, true) if is_whole => return Ok(Decimal::Comma),
+        (false, false) if fractions => return Ok(Decimal::Point),
+        (true, true) if fractions => return Ok(Decimal::Comma),
+        (false, true) if fractions && plain.is_empty() => return Ok(Decimal::Point),
+        (true, false) if fractions && plain.is_empty() && delimiter != Delimiter::Char(',') => {
             run.notes.push(format!("read `{text}` with a decimal comma; pass --decimal point if it groups thousands"));
             return Ok(Decimal::Comma);
         }

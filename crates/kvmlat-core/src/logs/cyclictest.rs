@@ -103,6 +103,11 @@ fn summary(text: &Text, mut run: Run) -> Result<Option<Run>, Error> {
     Ok(Some(run))
 }
 
+/// The numbers of a row, also after a trip through a spreadsheet.
+fn cells(row: &str) -> impl Iterator<Item = &str> {
+    row.split([' ', '\t', ',', ';', '"']).filter(|cell| !cell.is_empty())
+}
+
 fn histogram(text: &Text, mut run: Run) -> Result<Option<Run>, Error> {
     if !["# Histogram\n", "# Histogram \n", "# Min Latencies:"].iter().any(|mark| text.as_str().contains(mark)) {
         return Ok(None);
@@ -110,7 +115,7 @@ fn histogram(text: &Text, mut run: Run) -> Result<Option<Run>, Error> {
     let scale = run.step_ns;
     let footer = |label: &str| -> Vec<&str> {
         let row = text.lines().find_map(|(_, line)| line.strip_prefix(label));
-        row.map_or(Vec::new(), |row| row.split_whitespace().collect())
+        row.map_or(Vec::new(), |row| cells(row).collect())
     };
     if let Some((number, _)) = text.lines().filter(|(_, line)| line.starts_with("# Min Latencies:")).nth(1) {
         return Err(Error::second_run(number));
@@ -122,8 +127,8 @@ fn histogram(text: &Text, mut run: Run) -> Result<Option<Run>, Error> {
     // `-H` adds a column of sums to every row but those of the minima and means.
     let mut listed = vec![0; min.len()];
     let mut bins = Counts::default();
-    for (_, line) in text.lines().filter(|(_, line)| line.starts_with(|c: char| c.is_ascii_digit())) {
-        let row: Option<Vec<u64>> = line.split_whitespace().map(text::count).collect();
+    for (_, line) in text.lines().filter(|(_, line)| !line.contains(':')) {
+        let row: Option<Vec<u64>> = cells(line).map(text::count).collect();
         let Some([latency, row @ ..]) = row.as_deref() else { continue };
         let Some(from) = text::nanoseconds(*latency as f64, scale).filter(|_| !row.is_empty()) else { continue };
         bins.add(from, text::total(row.iter().copied().take(min.len().max(1))));

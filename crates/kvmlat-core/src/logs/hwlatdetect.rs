@@ -44,7 +44,7 @@ pub(super) fn read(text: &Text, _: &Options) -> Result<Option<Run>, Error> {
         return Err(Error::File("hwlatdetect's output ends before its results; save all of it".into()));
     }
     let over = threshold.map_or("its threshold".into(), units::duration);
-    run.notes.push(format!("hwlatdetect records only stalls over {over}, and the figures are of those"));
+    run.notes.push(format!("only stalls over {over} are recorded, and the figures are of those"));
     Ok(Some(run))
 }
 

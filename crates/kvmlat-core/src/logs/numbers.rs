@@ -120,6 +120,19 @@ impl<'a> Cell<'a> {
     }
 }
 
+/// Whether a cell says that there is no value.
+pub(super) fn is_missing(cell: &str) -> bool {
+    ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"].iter().any(|word| cell.eq_ignore_ascii_case(word))
+}
+
+/// Whether a cell that is no number stands where one should: `>1000`, `inf`, `#DIV/0!`, `about 5.2`.
+pub(super) fn is_spoilt(cell: &str) -> bool {
+    cell.starts_with(|c: char| c.is_numeric() || "<>=#~".contains(c))
+        || ["inf", "infinity", "about", "ca.", "approx."]
+            .iter()
+            .any(|word| cell.split(' ').next().is_some_and(|first| first.eq_ignore_ascii_case(word)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::numbers::Cell;
+use super::numbers::{Cell, is_missing, is_spoilt};
 use super::text::Text;
-use super::{Decimal, Options};
+use super::{Decimal, Options, Unit};
 
 /// Lines that are looked at to find the delimiter and the heading.
 const SAMPLE: usize = 200;
@@ -35,7 +35,13 @@ impl<'a> Table<'a> {
         let late = &body[body.len() / 2..];
         let mostly =
             |test: &dyn Fn(&str) -> bool| 2 * late.iter().filter(|(_, line)| test(line)).count() >= late.len().max(1);
-        let splits = |delimiter| mostly(&|line| split(line, delimiter).len() > 1 && is_data(&split(line, delimiter)));
+        let splits = |delimiter| {
+            mostly(&|line| {
+                let cells = split(line, delimiter);
+                (cells.len() > 1 || matches!(delimiter, Delimiter::Char(mark) if line.ends_with(mark)))
+                    && is_data(&cells)
+            })
+        };
         let found = ['\t', ';', '|', ','].map(Delimiter::Char).into_iter().find(|&delimiter| splits(delimiter));
         let single = mostly(&|line| is_data(&split(line, Delimiter::None)));
         let with = |delimiter| Self::with(text, &lines, delimiter);
@@ -79,7 +85,8 @@ impl<'a> Table<'a> {
         let is_heading = |row: &(usize, &str, Vec<Cow<str>>)| {
             let cells = split(row.1.trim_start_matches(['#', ' ']), delimiter);
             let fits = cells.len() >= usual.len() && (delimiter != Delimiter::Spaces || cells.len() == usual.len());
-            (fits && !is_data(&cells) && !row.1.contains("$ "))
+            let is_sample = row.2.len() == 1 && !is_comment(row.1) && (is_missing(&row.2[0]) || is_spoilt(&row.2[0]));
+            (fits && !is_data(&cells) && !is_sample && !row.1.contains("$ "))
                 .then(|| cells.into_iter().map(Cow::into_owned).collect::<Vec<_>>())
         };
         let above = rows[..first].iter().enumerate().rev();
@@ -87,17 +94,29 @@ impl<'a> Table<'a> {
         let nearest = headings.clone().find(|heading| !heading.1).or_else(|| headings.next());
         let mut heading = Vec::new();
         match nearest {
-            Some((at, _, cells)) => (first, heading) = (at + 1, cells),
+            Some((at, _, cells)) => {
+                (first, heading) = (at + 1, cells);
+                // A row of units belongs to the row of names above it.
+                if heading.iter().any(|cell| is_unit(cell))
+                    && heading.iter().all(|cell| is_unit(cell) || cell.chars().count() < 4)
+                    && let Some(names) = at.checked_sub(1).and_then(|above| is_heading(&rows[above]))
+                {
+                    heading = names
+                        .iter()
+                        .zip(&heading)
+                        .map(|(name, unit)| format!("{name} {unit}").trim().to_owned())
+                        .collect();
+                }
+            }
             None => first = rows.iter().position(data)?,
         }
         Some(Self { text, delimiter, heading, start: rows.get(first)?.0 })
     }
 
     fn is_spaced(&self) -> bool {
-        let is_unit = |cell: &String| cell.trim_matches(|c: char| !c.is_alphabetic()).parse::<super::Unit>().is_ok();
         self.rows().next().is_some_and(|(_, cells)| cells.len() > 1)
-            && !self.heading.iter().any(is_unit)
-            && self.rows().take(SAMPLE).all(|(_, cells)| cells.iter().all(|cell| cell.parse::<super::Unit>().is_err()))
+            && !self.heading.iter().any(|cell| is_unit(cell))
+            && self.rows().take(SAMPLE).all(|(_, cells)| cells.iter().all(|cell| !is_unit(cell)))
     }
 
     /// The rows under the heading, with their line numbers.
@@ -122,6 +141,11 @@ fn content<'a>(text: &'a Text<'a>) -> impl Iterator<Item = (usize, &'a str)> {
 fn is_comment(line: &str) -> bool {
     // `#N/A` and `#DIV/0!` are a spreadsheet's cells.
     line.starts_with("//") || (line.starts_with('#') && !line.starts_with("#N/A") && !line.starts_with("#DIV"))
+}
+
+/// Whether a cell is a unit alone, in brackets or not.
+fn is_unit(cell: &str) -> bool {
+    cell.trim_matches(['(', ')', '[', ']']).parse::<Unit>().is_ok()
 }
 
 fn is_data(cells: &[Cow<str>]) -> bool {

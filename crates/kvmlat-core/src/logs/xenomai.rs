@@ -177,6 +177,8 @@ fn distribution(log: &Log, arguments: &[&str], run: &mut Run) {
         if min >= 0 && max < range {
             run.stdev_ns = Some((deviation_bins as f64 / 1e3 * width as f64).round() as i64);
             run.estimates.push(Figure::Stdev);
+        } else {
+            run.notes.push("the deviation that -s printed is left out, since some samples lie outside its bins".into());
         }
     } else if log.bins.total() == count {
         set_folded_histogram(run, bins);

@@ -189,6 +189,8 @@ fn a_column_reads_alike_in_every_dialect() {
         "# index latency/s\n0 4.5e-06\n1 1.25025E-3\n",
         "| n | delay |\n|---|---|\n| 1 | 4.5 µs |\n| 2 | 1.25025 ms |\n",
         "4.5 us\n1 250.25 us\n",
+        "time,latency\n(s),(us)\n0.1,4.5\n0.2,1250.25\n",
+        "latency_ns\nNaN\n\"4,500\"\n\"1,250,250\"\n",
     ] {
         assert_eq!(figures(&read(text)), "2 4500 627375 1250250 1250250 1250250 -", "{text}");
     }
@@ -210,6 +212,10 @@ fn a_column_that_could_mean_two_things_is_refused_with_the_remedy() {
         ("latency_us\n4\n5\n>1000\n", "line 4: `>1000` is not a latency"),
         ("n,latency_us\n1,4\n2,5\n3,4,5\n4,6\n", "line 4: it has 3 cells"),
         ("test,latency_ns\nclock,20\nswitch,900\n", "--series with one of: clock, switch"),
+        ("time_s\n0.1\n0.2\n0.3\n", "only rises"),
+        ("sample,latency_us\n1,\n2,\n", "`latency_us` has no numbers"),
+        ("latency_ns\n950\n11.866\n", "the mark in `11.866`"),
+        ("latency_us\ninf\n4\n", "line 2: `inf` is not a latency"),
         ("Dear all,\nplease see below.\n", "found no latencies"),
     ] {
         assert!(refusal(text).contains(remedy), "{text}: {}", refusal(text));
