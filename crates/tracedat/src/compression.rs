@@ -24,6 +24,15 @@ impl Compression {
         }
     }
 
+    /// Whether compressed data can start with these bytes.
+    pub(crate) fn may_start(self, bytes: &[u8]) -> bool {
+        match (self, bytes) {
+            (Compression::Zlib, &[0x78, flags, ..]) => u16::from_be_bytes([0x78, flags]).is_multiple_of(31),
+            (Compression::Zstd, [0x28, 0xb5, 0x2f, 0xfd, ..]) => true,
+            _ => false,
+        }
+    }
+
     pub(crate) fn from_name(name: &str) -> Option<Compression> {
         [Compression::None, Compression::Zlib, Compression::Zstd].into_iter().find(|known| known.name() == name)
     }

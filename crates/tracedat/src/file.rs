@@ -24,6 +24,8 @@ pub struct TraceFile {
     formats: Formats,
     task_names: HashMap<i32, String>,
     symbols: OnceLock<Symbols>,
+    /// Known only once the symbols have been asked for, which can be while a reader is at work.
+    pub(crate) symbols_damage: Arc<OnceLock<Damage>>,
     printk: OnceLock<HashMap<u64, String>>,
 }
 
@@ -53,7 +55,8 @@ impl TraceFile {
     pub(crate) fn from_dat(path: &Path, file: File) -> Result<TraceFile, Fault> {
         let mut layout = Layout::read(&file)?;
         let (header_page, header_event) = layout.ring_buffer_headers(&file)?;
-        let meta = header::describe(&mut layout, &header_page)?;
+        let kernel_long_size = layout.kernel_long_size(&file)?;
+        let meta = header::describe(&mut layout, kernel_long_size);
         let (formats, unparsed) = layout.formats(&file)?;
         let task_names = layout.text(&file, Section::Cmdlines).map(|text| names::task_names(&text));
 
@@ -78,6 +81,7 @@ impl TraceFile {
             formats,
             task_names,
             symbols: OnceLock::new(),
+            symbols_damage: Arc::default(),
             printk: OnceLock::new(),
         })
     }
@@ -102,9 +106,17 @@ impl TraceFile {
         &self.task_names
     }
 
-    /// The kernel's symbols, loaded on first use. Empty if they cannot be read.
+    /// The kernel's symbols, loaded on first use. If they cannot be read they are empty, and a reader's
+    /// [`Totals`](crate::Totals) list the damage.
     pub fn symbols(&self) -> &Symbols {
-        self.symbols.get_or_init(|| Symbols::parse(self.kallsyms_text().unwrap_or_default()))
+        self.symbols.get_or_init(|| {
+            let text = self.layout.text(&self.file, Section::Kallsyms).unwrap_or_else(|fault| {
+                let offset = self.layout.extent(Section::Kallsyms).map_or(0, |extent| extent.offset);
+                self.symbols_damage.get_or_init(|| Damage::in_headers(offset, fault.cause));
+                Vec::new()
+            });
+            Symbols::parse(text)
+        })
     }
 
     /// The constant string at a kernel address, such as the `reason` of `ipi:ipi_entry`.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::error::{ErrorKind, Fault};
 use crate::header::MAGIC;
-use crate::{TraceFile, text};
+use crate::{Compression, TraceFile, text};
 
 /// Enough to tell text from binary.
 const SNIFFED_BYTES: u64 = 512;
@@ -50,7 +50,7 @@ fn from_stream(path: &Path, stream: &mut dyn Read, wrappers: u32) -> Result<Vec<
         Ok(vec![TraceFile::from_dat(path, copy)?])
     } else if start.starts_with(b"\x1f\x8b") && wrappers < MOST_WRAPPERS {
         from_stream(path, &mut flate2::read::MultiGzDecoder::new(stream), wrappers + 1)
-    } else if start.starts_with(b"\x28\xb5\x2f\xfd") && wrappers < MOST_WRAPPERS {
+    } else if Compression::Zstd.may_start(&start) && wrappers < MOST_WRAPPERS {
         from_stream(path, &mut zstd::Decoder::new(stream)?, wrappers + 1)
     } else {
         foreign(&start).map_or_else(|| text::convert(path, stream), Err)

@@ -2,6 +2,7 @@
 //! and differ in how they are found; both end up as a [`Layout`].
 
 mod options;
+mod recover;
 mod sections;
 mod v6;
 mod v7;
@@ -82,6 +83,12 @@ impl Layout {
 
     pub fn cpu_buffers(&self) -> impl Iterator<Item = &CpuData> {
         self.buffers.iter().flat_map(|buffer| &buffer.cpus)
+    }
+
+    fn note_damage(&mut self, offset: u64, what: String) {
+        if self.damage.len() < limits::DAMAGE_LISTED {
+            self.damage.push(Damage::in_headers(offset.min(self.len), what));
+        }
     }
 
     fn add_buffer(&mut self, buffer: Buffer) -> Result<(), Fault> {

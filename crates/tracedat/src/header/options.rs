@@ -2,8 +2,7 @@
 
 use super::{Layout, active_clock};
 use crate::bytes::{Cursor, Endian, lossy, until_nul};
-use crate::error::{Damage, Fault};
-use crate::field::Field;
+use crate::error::Damage;
 use crate::limits;
 use crate::meta::{Guest, Instance, Meta, TimeSample, TimeShift, Tsc2Nsec};
 use crate::print_fmt::c_integer;
@@ -35,13 +34,13 @@ pub(crate) fn trace_id(layout: &Layout) -> Option<u64> {
 }
 
 /// Interprets the options. One that is malformed is left out and noted in the layout's damage.
-pub(crate) fn describe(layout: &mut Layout, header_page: &str) -> Result<Meta, Fault> {
+pub(crate) fn describe(layout: &mut Layout, kernel_long_size: u8) -> Meta {
     let mut meta = Meta {
         version: layout.version,
         compression: layout.compression,
         endian: layout.endian,
         long_size: layout.long_size,
-        kernel_long_size: kernel_long_size(layout, header_page)?,
+        kernel_long_size,
         page_size: layout.page_size,
         cpus: layout.cpu_count,
         trace_id: trace_id(layout),
@@ -96,16 +95,7 @@ pub(crate) fn describe(layout: &mut Layout, header_page: &str) -> Result<Meta, F
     }));
     let leading = meta.instances.iter().find(|instance| !instance.cpus.is_empty()).or(meta.instances.first());
     meta.clock_name = leading.map_or_else(|| kernel_name(&top_clock), |instance| instance.clock_name.clone());
-    Ok(meta)
-}
-
-/// The width of `commit` in a sub-buffer's header. The file header's long size is user space's, and can differ.
-fn kernel_long_size(layout: &Layout, header_page: &str) -> Result<u8, Fault> {
-    let mut fields = header_page.lines().filter_map(|line| Field::parse(line, layout.endian));
-    match fields.find(|(name, _)| *name == "commit").map_or(layout.long_size.into(), |(_, field)| field.size()) {
-        size @ (4 | 8) => Ok(size as u8),
-        size => Err(Fault::corrupt(format!("it claims that a long has {size} bytes, not 4 or 8"))),
-    }
+    meta
 }
 
 /// Like strtoll with base 0, anything unreadable is zero.

@@ -6,6 +6,7 @@ use super::Layout;
 use crate::bytes::{Cursor, FileCursor, lossy};
 use crate::compression::Decompressor;
 use crate::error::Fault;
+use crate::field::Field;
 use crate::format::{Format, Formats};
 use crate::{Compression, limits};
 
@@ -44,6 +45,11 @@ impl Section {
     /// The width of the length that precedes the text of the last three.
     pub fn length_size(self) -> usize {
         if matches!(self, Section::Cmdlines) { 8 } else { 4 }
+    }
+
+    /// Whether the events can be read without it.
+    pub fn only_names_things(self) -> bool {
+        matches!(self, Section::Kallsyms | Section::Printk | Section::Cmdlines)
     }
 
     fn malformed(self) -> Fault {
@@ -105,6 +111,16 @@ impl Layout {
         let mut cursor = Cursor::new(&body, self.endian);
         let mut text = |name: &str| cursor.string().filter(|found| found == name).and(cursor.sized()).map(lossy);
         text("header_page").zip(text("header_event")).ok_or_else(|| Section::HeaderInfo.malformed())
+    }
+
+    /// The width of `commit` in a sub-buffer's header. The file header's long size is user space's, and can differ.
+    pub fn kernel_long_size(&self, file: &File) -> Result<u8, Fault> {
+        let (header_page, _) = self.ring_buffer_headers(file)?;
+        let mut fields = header_page.lines().filter_map(|line| Field::parse(line, self.endian));
+        match fields.find(|(name, _)| *name == "commit").map_or(self.long_size.into(), |(_, field)| field.size()) {
+            size @ (4 | 8) => Ok(size as u8),
+            size => Err(Fault::corrupt(format!("it claims that a long has {size} bytes, not 4 or 8"))),
+        }
     }
 
     /// The formats, and the number of those that could not be parsed.

@@ -3,7 +3,7 @@
 use super::options::id;
 use super::{Buffer, CpuData, Extent, Layout, Section, active_clock, latency_format};
 use crate::bytes::{Cursor, FileCursor};
-use crate::error::{Damage, Fault};
+use crate::error::{ErrorKind, Fault};
 use crate::limits;
 
 const CPU_TABLE: &str = "the table of CPUs";
@@ -20,6 +20,7 @@ pub(super) fn read(mut cursor: FileCursor, layout: &mut Layout) -> Result<(), Fa
         cursor.skip(10, CPU_TABLE)?;
         read_options(&mut cursor, layout)?;
     }
+    let mut headers_end = cursor.offset;
     let top = read_buffer(cursor, layout, String::new(), layout.cpu_count)?;
     layout.add_buffer(top)?;
 
@@ -36,12 +37,17 @@ pub(super) fn read(mut cursor: FileCursor, layout: &mut Layout) -> Result<(), Fa
         let cpus = own_count.and_then(|count| layout.endian.u32(&count.data, 0)).unwrap_or(layout.cpu_count);
         match read_buffer(cursor.at(offset), layout, name.clone(), cpus) {
             Ok(buffer) => layout.add_buffer(buffer)?,
-            Err(_) if layout.damage.len() >= limits::DAMAGE_LISTED => {}
-            Err(fault) => {
-                let what = format!("instance {name:?} is lost: {}", fault.cause);
-                layout.damage.push(Damage::in_headers(offset.min(layout.len), what));
-            }
+            Err(fault) if fault.kind == ErrorKind::Limit => return Err(fault),
+            Err(fault) => layout.note_damage(offset, format!("instance {name:?} is lost: {}", fault.cause)),
         }
+        headers_end = headers_end.max(offset);
+    }
+
+    // trace-cmd enters a CPU in the table only after it has copied all its data.
+    let end = layout.cpu_buffers().map(|data| data.offset.saturating_add(data.size)).fold(headers_end, u64::max);
+    let slack = 16 * u64::from(layout.cpu_count) + 2 * u64::from(layout.page_size);
+    if layout.len.saturating_sub(end) > slack {
+        layout.note_damage(end, "the recording was not finished, and its last events belong to no CPU".into());
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Version 7: framed sections in any order, found through a chain of options sections.
 
 use super::options::id;
-use super::{Buffer, CpuData, Extent, Layout, Section, latency_format};
+use super::{Buffer, CpuData, Extent, Layout, Section, latency_format, recover};
 use crate::bytes::{Cursor, FileCursor};
 use crate::error::{ErrorKind, Fault};
 use crate::{Compression, limits};
@@ -18,16 +18,20 @@ pub(super) fn read(mut cursor: FileCursor, layout: &mut Layout) -> Result<(), Fa
     })?;
     cursor.string(WHAT)?;
     let first_options = cursor.uint(8, WHAT)?;
-    read_options_chain(cursor, first_options, layout)?;
+    let break_in_chain = read_options_chain(cursor, first_options, layout)?;
 
     for index in 0..layout.options.len() {
         let option = &layout.options[index];
         let mut payload = Cursor::new(&option.data, layout.endian);
         if let Some(section) = Section::ALL.into_iter().find(|section| section.id() == option.id) {
             let offset = payload.u64().ok_or_else(|| malformed(section.name()))?;
-            layout.sections[section as usize] = Some(section_at(cursor.at(offset), section.id(), section.name())?);
+            match section_at(cursor.at(offset), section.id(), section.name()) {
+                Ok(extent) => layout.sections[section as usize] = Some(extent),
+                Err(fault) if section.only_names_things() => layout.note_damage(offset, fault.cause),
+                Err(fault) => return Err(fault),
+            }
         } else if option.id == id::BUFFER {
-            let buffer = read_buffer(cursor, payload)?;
+            let buffer = read_buffer(cursor, payload, layout.compression)?;
             layout.add_buffer(buffer)?;
         } else if option.id == id::CPUCOUNT {
             layout.cpu_count = layout.cpu_count.max(payload.u32().unwrap_or(0));
@@ -36,6 +40,23 @@ pub(super) fn read(mut cursor: FileCursor, layout: &mut Layout) -> Result<(), Fa
     if layout.cpu_buffers().next().is_none() && layout.options.iter().any(|option| option.id == id::BUFFER_TEXT) {
         return Err(latency_format());
     }
+
+    // Even a recording without events has a BUFFER option.
+    let unfinished = || (layout.len, Fault::corrupt("the recording was not finished, and has no index of its events"));
+    let Some((offset, mut fault)) = break_in_chain.or_else(|| layout.buffers.is_empty().then(unfinished)) else {
+        return Ok(());
+    };
+    if layout.extent(Section::HeaderInfo).is_none() {
+        return Err(fault);
+    } else if layout.buffers.is_empty() {
+        if !recover::buffers(cursor, layout)? {
+            fault.cause += "; its CPUs are taken to be numbered from 0 without holes";
+        }
+        if layout.cpu_buffers().all(|data| data.offset >= layout.len) {
+            return Err(fault);
+        }
+    }
+    layout.note_damage(offset, fault.cause);
     Ok(())
 }
 
@@ -58,7 +79,8 @@ fn section_at(cursor: FileCursor, id: u16, what: &str) -> Result<Extent, Fault> 
     }
 }
 
-fn read_options_chain(cursor: FileCursor, mut next: u64, layout: &mut Layout) -> Result<(), Fault> {
+/// Returns where and why the chain breaks, if it does.
+fn read_options_chain(cursor: FileCursor, mut next: u64, layout: &mut Layout) -> Result<Option<(u64, Fault)>, Fault> {
     let mut visited = Vec::new();
     let mut stored = 0;
     while next != 0 {
@@ -67,13 +89,20 @@ fn read_options_chain(cursor: FileCursor, mut next: u64, layout: &mut Layout) ->
         }
         visited.push(next);
         Fault::check_limit("sections of options", visited.len() as u64, limits::OPTION_SECTIONS)?;
-        next = read_options(cursor.at(next), layout, &mut stored)?;
+        let sound_options = layout.options.len();
+        next = match read_options(cursor.at(next), layout, &mut stored) {
+            Err(fault) if fault.kind == ErrorKind::Corrupt => {
+                layout.options.truncate(sound_options);
+                return Ok(Some((next, fault)));
+            }
+            result => result?,
+        };
     }
-    Ok(())
+    Ok(None)
 }
 
 /// Reads one options section, and returns the offset of the next.
-pub(super) fn read_options(cursor: FileCursor, layout: &mut Layout, stored: &mut u64) -> Result<u64, Fault> {
+fn read_options(cursor: FileCursor, layout: &mut Layout, stored: &mut u64) -> Result<u64, Fault> {
     let body = section_at(cursor, id::DONE, OPTIONS)?.load(cursor, layout.compression, OPTIONS)?;
     let mut options = Cursor::new(&body, layout.endian);
     let malformed = || Fault::corrupt(format!("the options at byte {} are malformed", cursor.offset));
@@ -90,7 +119,7 @@ pub(super) fn read_options(cursor: FileCursor, layout: &mut Layout, stored: &mut
     }
 }
 
-fn read_buffer(cursor: FileCursor, mut payload: Cursor) -> Result<Buffer, Fault> {
+fn read_buffer(cursor: FileCursor, mut payload: Cursor, compression: Compression) -> Result<Buffer, Fault> {
     const WHAT: &str = "the events";
     let mut fields = || Some((payload.u64()?, payload.string()?, payload.string()?, payload.u32()?, payload.u32()?));
     let (section, name, clock, subbuffer_size, count) = fields().ok_or_else(|| malformed(WHAT))?;
@@ -99,6 +128,8 @@ fn read_buffer(cursor: FileCursor, mut payload: Cursor) -> Result<Buffer, Fault>
         let mut data = || Some(CpuData { cpu: payload.u32()?, offset: payload.u64()?, size: payload.u64()? });
         cpus.extend(Some(data().ok_or_else(|| malformed(WHAT))?).filter(|data| data.size > 0));
     }
-    let compressed = !cpus.is_empty() && section_at(cursor.at(section), id::BUFFER, WHAT)?.compressed;
+    // If the section's header is cut off or damaged, its data is most likely stored as the rest of the file is.
+    let section = section_at(cursor.at(section), id::BUFFER, WHAT);
+    let compressed = section.map_or(compression != Compression::None, |section| section.compressed);
     Ok(Buffer { name, clock: Some(clock).filter(|clock| !clock.is_empty()), subbuffer_size, compressed, cpus })
 }

@@ -10,6 +10,8 @@ use crate::{TraceFile, limits};
 
 const PLAIN_BLOCK_BYTES: usize = 40 << 10;
 const CHUNK_HEADER_BYTES: usize = 8;
+/// How often one CPU's data is searched for the next sound chunk. This bounds the time that a file can take.
+const MOST_SEARCHES: u32 = 256;
 
 /// A thread's working memory.
 #[derive(Default)]
@@ -42,6 +44,7 @@ pub(super) struct Blocks {
     chunks_left: u32,
     /// The header at `offset`, if it came with the chunk before.
     next_header: Option<[u8; CHUNK_HEADER_BYTES]>,
+    searches: u32,
     ended: bool,
 }
 
@@ -69,12 +72,18 @@ impl Blocks {
             offset: data.offset,
             chunks_left: 0,
             next_header: None,
+            searches: 0,
             ended: false,
         }
     }
 
     pub fn is_compressed(&self) -> bool {
         self.compression != Compression::None
+    }
+
+    /// The present length of the file.
+    pub fn file_len(&self) -> u64 {
+        self.file.metadata().map_or(u64::MAX, |metadata| metadata.len())
     }
 
     /// How much of the claimed size has been read.
@@ -140,23 +149,57 @@ impl Blocks {
         let (packed_size, plain_size) = (word(&header, 0) as usize, word(&header, 4) as usize);
         if packed_size == 0 && self.chunks_left == 0 {
             return Ok(Block::End);
-        } else if packed_size == 0 {
-            return Err("a chunk is missing".into());
-        } else if packed_size.max(plain_size) > self.chunk_limit {
-            let claimed = packed_size.max(plain_size);
-            return Err(format!("a chunk claims {claimed} bytes, and the limit is {}", self.chunk_limit));
         }
-
-        let body = self.offset + CHUNK_HEADER_BYTES as u64;
+        let (claimed, body) = (packed_size.max(plain_size), self.offset + CHUNK_HEADER_BYTES as u64);
+        if packed_size == 0 {
+            return self.skip_chunk("a chunk is missing".into());
+        } else if claimed > self.chunk_limit {
+            return self.skip_chunk(format!("a chunk claims {claimed} bytes, and the limit is {}", self.chunk_limit));
+        }
         let packed = room(&mut scratch.packed, 0, packed_size + CHUNK_HEADER_BYTES);
-        let filled = self.fetch(body, packed, packed_size)?;
+        let filled = match self.fetch(body, packed, packed_size) {
+            Ok(filled) => filled,
+            Err(what) => return self.skip_chunk(what),
+        };
+        if !scratch.decompressor.unpack(self.compression, &packed[..packed_size], room(out, at, plain_size)) {
+            return self.skip_chunk("a chunk cannot be decompressed".into());
+        }
         self.next_header = packed[packed_size..filled].try_into().ok();
         self.offset = body + packed_size as u64;
         self.chunks_left = self.chunks_left.saturating_sub(1);
-        if scratch.decompressor.unpack(self.compression, &packed[..packed_size], room(out, at, plain_size)) {
-            Ok(Block::Data(plain_size))
-        } else {
-            Ok(Block::Damaged("a chunk cannot be decompressed".into()))
+        Ok(Block::Data(plain_size))
+    }
+
+    /// The header of a bad chunk may be what is bad, so the next chunk is searched for, not computed.
+    fn skip_chunk(&mut self, what: String) -> Result<Block, String> {
+        self.searches += 1;
+        let Some(next) = (self.searches <= MOST_SEARCHES).then(|| self.find_chunk(self.offset + 1)).flatten() else {
+            return Err(what);
+        };
+        (self.offset, self.chunks_left) = (next, 0);
+        Ok(Block::Damaged(what))
+    }
+
+    fn find_chunk(&self, mut from: u64) -> Option<u64> {
+        const SIGNATURE_BYTES: usize = CHUNK_HEADER_BYTES + 4;
+        let is_chunk = |start: &[u8]| {
+            let size = |at| {
+                self.endian
+                    .u32(start, at)
+                    .map(|size| size as usize)
+                    .filter(|size| (1..=self.chunk_limit).contains(size))
+            };
+            self.compression.may_start(&start[CHUNK_HEADER_BYTES..])
+                && size(0).and(size(4)).is_some_and(|plain_size| plain_size % self.subbuffer_size == 0)
+        };
+        let mut window = [0; 1 << 14];
+        while from < self.end {
+            let filled = self.fetch(from, &mut window, SIGNATURE_BYTES).ok()?;
+            if let Some(at) = window[..filled].windows(SIGNATURE_BYTES).position(is_chunk) {
+                return Some(from + at as u64).filter(|&found| found < self.end);
+            }
+            from += (filled - SIGNATURE_BYTES + 1) as u64;
         }
+        None
     }
 }

@@ -236,7 +236,12 @@ impl Lane {
         let continues = self.open_gap.replace(GapCause::Damage) == Some(GapCause::Damage);
         if !continues && batch.totals.damage.len() < limits::DAMAGE_LISTED {
             let after = self.last_raw.map(|raw| self.convert(raw));
-            batch.totals.damage.push(Damage { offset, cpu: Some(self.id.cpu), after, what });
+            batch.totals.damage.push(Damage {
+                offset: offset.min(self.blocks.file_len()),
+                cpu: Some(self.id.cpu),
+                after,
+                what,
+            });
         }
     }
 

@@ -14,9 +14,12 @@ mod lane;
 mod subbuffer;
 mod tournament;
 
+use std::sync::{Arc, OnceLock};
+
 use crate::{Clock, Damage, TraceFile, limits};
 use ahead::ReadAhead;
 use lane::{Batch, Lane, LaneId};
+pub(crate) use subbuffer::Subbuffer;
 use tournament::Tournament;
 
 /// One file to read, and how.
@@ -105,7 +108,7 @@ pub struct Totals {
     pub first: Option<i64>,
     /// The time of the latest.
     pub last: Option<i64>,
-    /// What could not be read, up to [`limits::DAMAGE_LISTED`] places.
+    /// What could not be read, in the order of the file, up to about [`limits::DAMAGE_LISTED`] places.
     pub damage: Vec<Damage>,
 }
 
@@ -127,6 +130,7 @@ pub struct Reader {
     /// The lane of the item that was last lent out. It moves on at the next call, when the loan has ended.
     lent: Option<usize>,
     totals: Vec<Totals>,
+    symbols_damage: Vec<Arc<OnceLock<Damage>>>,
     bytes_read: u64,
 }
 
@@ -150,6 +154,7 @@ impl Reader {
             ahead: ReadAhead::new(lanes, threads),
             lent: None,
             totals: streams.iter().map(totals).collect(),
+            symbols_damage: streams.iter().map(|stream| Arc::clone(&stream.file.symbols_damage)).collect(),
             bytes_read: 0,
         };
         let firsts: Vec<_> = (0..reader.heads.len()).map(|lane| reader.refill(lane)).collect();
@@ -197,6 +202,9 @@ impl Reader {
 
     /// What has been met so far in the stream of this index.
     pub fn totals(&self, stream: usize) -> Totals {
-        self.totals.get(stream).cloned().unwrap_or_default()
+        let mut totals = self.totals.get(stream).cloned().unwrap_or_default();
+        totals.damage.extend(self.symbols_damage.get(stream).and_then(|damage| damage.get()).cloned());
+        totals.damage.sort_by_key(|damage| (damage.offset, damage.after.is_none(), damage.cpu.is_none()));
+        totals
     }
 }

@@ -17,7 +17,7 @@ const TIME_STAMP: u32 = 31;
 /// Every event starts with its type, flags, preempt count and pid.
 const COMMON_BYTES: usize = 8;
 
-pub(super) struct Subbuffer<'a> {
+pub(crate) struct Subbuffer<'a> {
     pub base: u64,
     /// Whether events were lost before this sub-buffer, and then how many if that is known.
     pub lost: Option<Option<u64>>,
