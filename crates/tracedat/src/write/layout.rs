@@ -1,7 +1,7 @@
 //! Lays the file out. All sizes are known by now, so it is written front to back and the output need not seek.
 //!
 //! ```text
-//! version 7:  header | metadata sections | one section of CPU data per instance | options | strings
+//! version 7:  header | metadata sections | options | one section of CPU data per instance | strings
 //! version 6:  header | metadata | CPU count | options | CPU table | clock | CPU data
 //! ```
 //!
@@ -97,15 +97,23 @@ fn version_7(
         head.u16(id).u16(flags).u32(describe(description)).sized64(&contents);
     }
 
-    let mut end = head.len();
-    let mut sections = Vec::new();
-    for buffer in &writer.buffers {
-        let data = CpuData::place(buffer, end + SECTION_HEADER_SIZE, compressed);
-        options.push((id::BUFFER, data.buffer_option(end)));
-        end = data.end;
-        sections.push(data);
-    }
-    head.patch64(options_pointer, end);
+    // The options go before the data, so that a copy which is cut short can still be read. Their size does not depend
+    // on where the data is, so a first layout gives it.
+    let description = describe("options");
+    let lay_out = |mut end: u64| {
+        let (mut options, mut sections) = (options.clone(), Vec::new());
+        for buffer in &writer.buffers {
+            let data = CpuData::place(buffer, end + SECTION_HEADER_SIZE, compressed);
+            options.push((id::BUFFER, data.buffer_option(end)));
+            end = data.end;
+            sections.push(data);
+        }
+        (options_section(order, description, &options), sections)
+    };
+    let options_offset = head.len();
+    let (options, sections) = lay_out(options_offset + lay_out(0).0.len() as u64);
+    head.patch64(options_pointer, options_offset);
+    head.raw(&options);
     out.write_all(&head.data)?;
 
     for data in sections {
@@ -114,7 +122,6 @@ fn version_7(
         out.write_all(&payload(order, |out| out.u16(id::BUFFER).u16(flags).u32(description).u64(size)))?;
         data.write(&mut writer.spill, out)?;
     }
-    out.write_all(&options_section(order, describe("options"), &options))?;
     let description = describe("strings");
     out.write_all(&payload(order, |out| out.u16(id::STRINGS).u16(0).u32(description).sized64(&strings.data)))
 }
