@@ -17,28 +17,37 @@ pub(crate) fn open(path: &Path) -> Result<Vec<TraceFile>, Fault> {
     if path == Path::new("-") {
         return from_stream(path, &mut io::stdin().lock(), 0);
     }
-    let mut file = File::open(path)?;
+    let file = File::open(path)?;
     let kind = file.metadata()?.file_type();
     if kind.is_dir() {
         return Err(not_a_trace("it is a directory", "Name the trace.dat inside it"));
     }
-    let start = sniff(&mut file)?;
+    let mut start = Vec::new();
+    (&file).take(SNIFFED_BYTES).read_to_end(&mut start)?;
     if kind.is_file() && start.starts_with(MAGIC) {
         return Ok(vec![TraceFile::from_dat(path, file)?]);
     }
     from_stream(path, &mut start.as_slice().chain(file), 0)
 }
 
-fn sniff(stream: &mut dyn Read) -> io::Result<Vec<u8>> {
-    let mut start = Vec::new();
-    stream.take(SNIFFED_BYTES).read_to_end(&mut start)?;
-    Ok(start)
+/// What is left of an archive that has turned out to be cut off.
+struct CutOff;
+
+impl Read for CutOff {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
 }
 
 /// Reads something that cannot be read twice.
 fn from_stream(path: &Path, stream: &mut dyn Read, wrappers: u32) -> Result<Vec<TraceFile>, Fault> {
-    let start = sniff(stream)?;
-    let mut stream = start.as_slice().chain(stream);
+    let mut start = Vec::new();
+    let rest: &mut dyn Read = match stream.take(SNIFFED_BYTES).read_to_end(&mut start) {
+        Ok(_) => stream,
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && !start.is_empty() => &mut CutOff,
+        Err(error) => return Err(error.into()),
+    };
+    let mut stream = start.as_slice().chain(rest);
     if start.starts_with(MAGIC) {
         let mut copy = tempfile::tempfile().map_err(Fault::temporary_file)?;
         match io::copy(&mut stream, &mut copy) {

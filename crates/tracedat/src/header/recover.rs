@@ -71,11 +71,11 @@ fn expected_instances(layout: &Layout) -> Result<Vec<(String, Vec<Expected>)>, F
         let text = lossy(until_nul(&option.data));
         let value = |key| text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
         let count = |key| value(key).and_then(|count| count.parse::<u64>().ok());
+        // trace-cmd takes the statistics before it has read the last events, or with `extract` before any.
+        let events = count("read events:").map(|read| read.saturating_add(count("entries:").unwrap_or(0)));
         if let Some(name) = value("Buffer:") {
             instances.push((name.to_owned(), Vec::new()));
-        } else if let (Some(cpu), Some(events @ 1..), Some((_, cpus))) =
-            (count("CPU:"), count("read events:"), instances.last_mut())
-        {
+        } else if let (Some(cpu), Some(events @ 1..), Some((_, cpus))) = (count("CPU:"), events, instances.last_mut()) {
             cpus.push(Expected { cpu: Fault::check_limit("CPUs", cpu, limits::CPUS)? as u32, events: Some(events) });
         }
     }
@@ -110,7 +110,8 @@ impl Scan<'_> {
         Some(cursor.offset)
     }
 
-    /// Plain data has no framing. A CPU ends when its events have been counted, or where time starts again.
+    /// Plain data has no framing. A CPU ends where time starts again, or with the page that completes its count of
+    /// events. A count that runs out within a page was wrong, and is dropped.
     fn end_of_pages(&self, offset: u64, section_end: u64, mut events_left: Option<u64>) -> Option<u64> {
         let mut cursor = self.cursor.at(offset);
         let mut latest = 0;
@@ -122,7 +123,7 @@ impl Scan<'_> {
                 return Some(start);
             }
             latest = page.base;
-            page.walk(cursor.endian, |_, _| events_left = events_left.map(|left| left.saturating_sub(1)));
+            page.walk(cursor.endian, |_, _| events_left = events_left.and_then(|left| left.checked_sub(1)));
         }
         Some(cursor.offset)
     }

@@ -184,11 +184,12 @@ impl Lane {
             };
         }
 
-        // Pages have no checksum, and a wrong time would pass for an enormous latency. If the next sub-buffer fits
-        // after the one before, while this one does not fit between them, it is this one that is wrong.
+        // Pages have no checksum, and a wrong time would pass for an enormous latency. If the sub-buffers that follow
+        // fit after the one before, while this one does not fit between them, it is this one that is wrong.
         let precedes = |early: u64, late: u64| early <= late.saturating_add(LARGEST_STEP_BACK);
         let before = self.last_raw.unwrap_or(0);
-        let after = self.endian.u64(following, 0).filter(|&after| after != 0 && precedes(before, after));
+        let base_at = |at| self.endian.u64(following, at).filter(|&base| base != 0 && precedes(before, base));
+        let after = base_at(0).max(base_at(self.subbuffer_size));
         let steps_back = !precedes(before, span.first_raw);
         if after.is_some_and(|after| steps_back || !precedes(span.last_raw, after)) {
             return Err("a sub-buffer's time is out of order");

@@ -7,7 +7,8 @@ use crate::limits;
 use crate::write::Writer;
 
 /// Not canonical on any machine, so no address in the text can resolve to an invented symbol.
-const FIRST_ADDRESS: u64 = 0x7e57_0000_0000_0000;
+const FIRST_FUNCTION: u64 = 0x7e57 << 48;
+const FIRST_STRING: u64 = 0x7e56 << 48;
 const SPACING: u64 = 16;
 const LONGEST_NAME: usize = 512;
 /// Timers that are remembered, in case their function is printed as an address.
@@ -24,13 +25,13 @@ pub(super) struct Addresses {
 }
 
 /// The address of `name` in `table`. `declare` is called if it is new. Past the limit, names resolve to nothing.
-fn intern(table: &mut FxHashMap<Box<str>, u64>, name: &str, declare: impl FnOnce(u64)) -> u64 {
+fn intern(table: &mut FxHashMap<Box<str>, u64>, first: u64, name: &str, declare: impl FnOnce(u64)) -> u64 {
     if let Some(&address) = table.get(name) {
         return address;
     } else if table.len() >= limits::TEXT_NAMES || name.len() > LONGEST_NAME {
         return 0;
     }
-    let address = FIRST_ADDRESS + SPACING * table.len() as u64;
+    let address = first + SPACING * table.len() as u64;
     table.insert(name.into(), address);
     declare(address);
     address
@@ -45,11 +46,11 @@ impl Addresses {
             return Some(address);
         }
         let name = text.split(['+', '/', ' ', '(', ',']).next().filter(|name| !name.is_empty())?;
-        Some(intern(&mut self.functions, name, |address| writer.symbol(address, name)))
+        Some(intern(&mut self.functions, FIRST_FUNCTION, name, |address| writer.symbol(address, name)))
     }
 
     pub fn string(&mut self, text: &str, writer: &mut Writer) -> u64 {
-        intern(&mut self.strings, text, |address| writer.printk(address, text))
+        intern(&mut self.strings, FIRST_STRING, text, |address| writer.printk(address, text))
     }
 
     pub fn timer_started(&mut self, timer: u64, function: u64) {
@@ -61,7 +62,7 @@ impl Addresses {
 
     /// `-R` prints the function by name when a timer starts, and by address when it expires.
     pub fn timer_function(&mut self, timer: u64, function: u64) -> u64 {
-        let is_invented = |address: u64| address >> 48 == FIRST_ADDRESS >> 48;
+        let is_invented = |address: u64| address >> 48 == FIRST_FUNCTION >> 48;
         if let Some(&named) = self.timers.get(&timer)
             && is_invented(named)
             && !is_invented(function)

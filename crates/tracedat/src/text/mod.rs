@@ -67,10 +67,17 @@ struct Held {
     number: u64,
 }
 
+/// What sets a trace apart from the others in its text.
+struct Source {
+    /// The file that grep found it in.
+    grepped: Option<String>,
+    /// trace-cmd's name for it.
+    label: Option<String>,
+}
+
 #[derive(Default)]
 struct Converter {
-    /// Each with the file that grep found it in, and trace-cmd's name for it.
-    traces: Vec<((Option<String>, Option<String>), Trace)>,
+    traces: Vec<(Source, Trace)>,
     /// The trace of the last line. trace-cmd leaves the label off the line after a loss.
     current: usize,
     has_timestamps: bool,
@@ -162,11 +169,11 @@ impl Converter {
 
     /// The trace that a line belongs to. A label that is not known to be a file's is an instance's, and is ignored.
     fn trace(&mut self, origin: Origin, declares_a_file: bool) -> Result<&mut Trace, Fault> {
-        let is_declared = |label: &str| self.traces.iter().any(|((_, known), _)| known.as_deref() == Some(label));
+        let is_declared = |label: &str| self.traces.iter().any(|(own, _)| own.label.as_deref() == Some(label));
         let label = origin.label.filter(|label| declares_a_file || label.contains(".dat") || is_declared(label));
-        let matches = |(own_file, own_label): &(Option<String>, Option<String>)| {
-            (origin.grepped.is_none() || origin.grepped == own_file.as_deref())
-                && (label.is_none() || label == own_label.as_deref())
+        let matches = |own: &Source| {
+            (origin.grepped.is_none() || origin.grepped == own.grepped.as_deref())
+                && (label.is_none() || label == own.label.as_deref())
         };
         if !self.traces.get(self.current).is_some_and(|(key, _)| matches(key)) {
             self.current = self.traces.iter().position(|(key, _)| matches(key)).unwrap_or(self.traces.len());
@@ -174,7 +181,8 @@ impl Converter {
         if self.current == self.traces.len() {
             Fault::check_limit("traces in one text", self.traces.len() as u64 + 1, limits::TEXT_TRACES)?;
             let trace = Trace::new(label.or(origin.grepped).map(str::to_owned)).map_err(Fault::temporary_file)?;
-            self.traces.push(((origin.grepped.map(str::to_owned), label.map(str::to_owned)), trace));
+            let source = Source { grepped: origin.grepped.map(str::to_owned), label: label.map(str::to_owned) };
+            self.traces.push((source, trace));
         }
         Ok(&mut self.traces[self.current].1)
     }
@@ -200,9 +208,9 @@ impl Converter {
             let remedy = "Give a trace.dat, or the output of `trace-cmd report`, `perf script` or tracefs' `trace`";
             return Err(Fault::new(ErrorKind::NotATrace, cause, remedy));
         }
-        let first_file = self.traces[0].0.0.clone();
+        let first_file = &self.traces[0].0.grepped;
         let merged = self.traces.len() > 1
-            && self.traces.iter().all(|((file, label), _)| *file == first_file && label.is_some());
+            && self.traces.iter().all(|(own, _)| own.grepped == *first_file && own.label.is_some());
         // An unread line belongs to no trace in particular, so the first one answers for them all.
         let first = &mut self.traces[0].1.origin;
         (first.unread_lines, first.first_unread_line) = (self.unread_lines, self.first_unread_line);
