@@ -10,4 +10,5 @@ pub mod manifest;
 pub mod report;
 pub mod rows;
 pub mod story;
-pub mod units;
+
+pub use kvmlat_units as units;

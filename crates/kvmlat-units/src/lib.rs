@@ -26,7 +26,7 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
 }
 
 /// `number` times `scale`, without floating point, so that timestamps keep their nanoseconds.
-pub(crate) fn parse_decimal(number: &str, scale: i64) -> Option<i64> {
+pub fn parse_decimal(number: &str, scale: i64) -> Option<i64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits = i128::from(format!("{whole}{fraction}").parse::<u64>().ok()?);
     let divisor = 10_i128.checked_pow(u32::try_from(fraction.len()).ok()?)?;
