@@ -1,7 +1,34 @@
 //! Turns host and guest traces into an explanation of each late guest timer tick.
+//!
+//! ```no_run
+//! use kvmlat_core::{Analysis, Options, Recording};
+//!
+//! let recording = Recording::open(&["trace.dat".into()])?;
+//! let analysis = Analysis::run(recording, &Options::default(), &mut |_, _| {})?;
+//! for vm in &analysis.report().vms {
+//!     println!("{}: {}", vm.name, vm.verdict);
+//! }
+//! # Ok::<(), kvmlat_core::Error>(())
+//! ```
+//!
+//! Data flows one way, in a streaming pass with bounded memory: records become `events`, which
+//! advance the `timelines` and yield `ticks`. `billing` cuts each late tick into parts, `tally`
+//! keeps the totals, and `summary` and `advice` make the [`report`]. `analysis` drives the pass.
+//! Nothing here prints or starts a process.
 
 mod advice;
+mod analysis;
 pub mod audit;
+mod billing;
+mod error;
+mod events;
+mod options;
+mod recording;
+mod summary;
+mod tally;
+mod ticks;
+mod timelines;
+
 pub mod diff;
 pub mod gate;
 pub mod host;
@@ -12,3 +39,8 @@ pub mod rows;
 pub mod story;
 
 pub use kvmlat_units as units;
+
+pub use analysis::Analysis;
+pub use error::Error;
+pub use options::{Moment, Options};
+pub use recording::Recording;

@@ -1,0 +1,70 @@
+//! How far a guest's clock is off from the host's.
+//!
+//! A guest can log an event only while its vCPU is in guest mode. An event that seems to fall in an
+//! exit is misplaced by at least its distance to the nearer end of that exit.
+
+use crate::tally::Distribution;
+use crate::timelines::{Place, Vcpu};
+
+/// Misplaced events held per exit. A wrong clock shows in far fewer.
+const MAX_HELD: usize = 256;
+/// Fewer misplaced events than one in this many are holes in the host's trace, not a clock's error.
+const TOLERATED_ONE_IN: u64 = 1_000;
+
+#[derive(Debug)]
+pub(crate) struct ClockCheck {
+    /// Events that fell in guest time.
+    pub inside: u64,
+    pub outside: u64,
+    distances: Distribution,
+    /// For each guest CPU, the events in the exit in progress, and how many more there were.
+    held: Vec<(Vec<i64>, u64)>,
+}
+
+impl ClockCheck {
+    pub fn new() -> Self {
+        Self { inside: 0, outside: 0, distances: Distribution::coarse(), held: Vec::new() }
+    }
+
+    #[inline]
+    pub fn event(&mut self, cpu: usize, ts: i64, vcpu: &Vcpu) {
+        match vcpu.state.place {
+            Place::Guest => self.inside += 1,
+            Place::Unknown => {}
+            Place::Kvm | Place::Vmm => {
+                if cpu >= self.held.len() {
+                    self.held.resize(cpu + 1, Default::default());
+                }
+                let (held, more) = &mut self.held[cpu];
+                if held.len() < MAX_HELD { held.push(ts) } else { *more += 1 }
+            }
+        }
+    }
+
+    /// Settles the events held for an exit. One without an end was not an exit throughout.
+    #[inline]
+    pub fn exit_ended(&mut self, cpu: usize, start: i64, end: Option<i64>) {
+        let Some((held, more)) = self.held.get_mut(cpu).filter(|(held, _)| !held.is_empty()) else { return };
+        if let Some(end) = end {
+            self.outside += *more;
+            for distance in held.iter().map(|ts| (ts - start).min(end - ts)) {
+                // Text traces round to microseconds, so equal times prove nothing.
+                if distance > 0 {
+                    self.outside += 1;
+                    self.distances.add(distance);
+                } else {
+                    self.inside += 1;
+                }
+            }
+        }
+        held.clear();
+        *more = 0;
+    }
+
+    /// `None` if no event could be checked.
+    pub fn error_ns(&self) -> Option<i64> {
+        let checked = self.inside + self.outside;
+        let beyond_holes = self.outside * TOLERATED_ONE_IN > checked;
+        (checked > 0).then(|| if beyond_holes { self.distances.percentile(0.99) } else { 0 })
+    }
+}

@@ -1,0 +1,111 @@
+//! What a repeated pass hands out besides its tallies: rows for a sink, or the stories of spikes.
+
+use super::Place;
+use super::spikes::Unbilled;
+use crate::billing::{Bill, Piece, Scene};
+use crate::events::{ExitTable, Names, TIME_LIMIT};
+use crate::report::Spike;
+use crate::rows::{ExitRow, Sink, TickRow};
+use crate::story::{Span, Story, Track};
+use crate::ticks::Tick;
+use crate::timelines::ClosedExit;
+
+#[derive(Default)]
+pub(super) struct Output<'a> {
+    places: &'a [Place],
+    sink: Option<&'a mut dyn Sink>,
+    /// The VM whose spikes to tell, and each spike with its story once that is found.
+    wanted: Option<(usize, Vec<(&'a Spike, Option<Story>)>)>,
+}
+
+impl<'a> Output<'a> {
+    pub fn rows(sink: &'a mut dyn Sink, places: &'a [Place]) -> Self {
+        Self { places, sink: Some(sink), wanted: None }
+    }
+
+    pub fn stories(vm: usize, spikes: &'a [Spike], places: &'a [Place]) -> Self {
+        Self { places, sink: None, wanted: Some((vm, spikes.iter().map(|spike| (spike, None)).collect())) }
+    }
+
+    pub fn into_stories(self) -> Vec<Story> {
+        self.wanted.into_iter().flat_map(|(_, spikes)| spikes).filter_map(|(_, story)| story).collect()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.sink.as_ref().is_some_and(|sink| sink.is_done())
+            || self.wanted.as_ref().is_some_and(|(_, spikes)| spikes.iter().all(|(_, story)| story.is_some()))
+    }
+
+    pub fn wants_spans(&self) -> bool {
+        self.sink.as_ref().is_some_and(|sink| sink.wants_spans())
+    }
+
+    #[inline]
+    fn place(&self, vm: usize) -> Option<usize> {
+        self.places.get(vm)?.map(|(place, _)| place)
+    }
+
+    #[inline]
+    pub fn tick(&mut self, vm: usize, vcpu: u32, tick: &Tick, headline: bool, names: &Names) {
+        if let (Some(vm), Some(sink)) = (self.place(vm), &mut self.sink) {
+            let task = tick.thread.map(|thread| (names.text(thread.name), thread.pid));
+            sink.tick(&TickRow {
+                vm,
+                vcpu,
+                series: tick.series,
+                task,
+                headline,
+                due_ns: tick.due,
+                latency_ns: tick.latency(),
+            });
+        }
+    }
+
+    #[inline]
+    pub fn exit(&mut self, vm: usize, vcpu: u32, exit: ClosedExit, table: &ExitTable, names: &Names) {
+        if let (Some(vm), Some(sink)) = (self.place(vm), &mut self.sink) {
+            let kind = table.get(exit.id);
+            sink.exit(&ExitRow {
+                vm,
+                vcpu,
+                host_cpu: exit.cpu,
+                reason: names.text(kind.reason),
+                detail: names.optional(kind.detail),
+                idle: kind.is_idle(),
+                start_ns: exit.start,
+                duration_ns: exit.end.map(|end| end - exit.start),
+            });
+        }
+    }
+
+    pub(super) fn spike(&mut self, spike: &Unbilled, bill: &Bill, scene: &Scene<'_>, pieces: &[Piece], names: &Names) {
+        let Some(&Some((vm, span))) = self.places.get(spike.vm) else { return };
+        if let Some(sink) = self.sink.as_mut().filter(|_| spike.headline) {
+            sink.spike(vm, &bill.spike(span, names));
+        }
+        let identity = (bill.tick.due, bill.tick.latency(), bill.vcpu, bill.tick.thread.map(|thread| thread.pid));
+        for (wanted, story) in self.wanted.iter_mut().filter(|(wanted, _)| *wanted == vm).flat_map(|(_, spikes)| spikes)
+        {
+            if identity == (wanted.due_ns, wanted.latency_ns, wanted.vcpu, wanted.guest_pid) {
+                *story = Some(scene.story(bill.spike(span, names), vm, pieces, names));
+            }
+        }
+    }
+
+    /// `track` counts VMs as the plan does.
+    #[inline]
+    pub fn span(&mut self, track: Option<Track>, span: impl FnOnce(Track) -> Span) {
+        if !self.wants_spans() {
+            return;
+        }
+        let track = track.and_then(|track| match track {
+            Track::HostCpu { .. } => Some(track),
+            Track::Vcpu { vm, vcpu } => Some(Track::Vcpu { vm: self.place(vm)?, vcpu }),
+            Track::GuestCpu { vm, vcpu } => Some(Track::GuestCpu { vm: self.place(vm)?, vcpu }),
+        });
+        if let Some((track, sink)) = track.zip(self.sink.as_mut()) {
+            // Events lost before a CPU's first one leave a segment with no real start.
+            Some(span(track)).iter().filter(|span| span.start_ns > -TIME_LIMIT).for_each(|span| sink.span(track, span));
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The events that the analysis needs, typed and freed from any one kernel's field layout.
+
+mod decode;
+mod layout;
+mod names;
+mod reasons;
+mod touch;
+
+pub(crate) use decode::Decoder;
+pub(crate) use names::{Name, Names};
+pub(crate) use reasons::{ExitClass, ExitCode, ExitId, ExitTable, Isa};
+pub(crate) use touch::{APIC_DIVIDE, APIC_INITIAL_COUNT, APIC_LVT_TIMER, MSR_TSC_DEADLINE, Touch};
+
+/// A task's id. It is negative when a text trace has no task column.
+pub(crate) type Pid = i32;
+
+/// Instants and durations from a file are clamped to this, so that sums of a few cannot overflow.
+pub(crate) const TIME_LIMIT: i64 = 1 << 61;
+
+/// One decoded record.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Event<'a> {
+    pub ts: i64,
+    pub cpu: usize,
+    pub pid: Pid,
+    /// Whether the record's flags say that it was logged in a hard or soft interrupt.
+    pub in_interrupt: bool,
+    pub what: What<'a>,
+}
+
+/// A task as a scheduler event shows it. A lower priority number is stronger.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Task {
+    pub pid: Pid,
+    pub name: Name,
+    pub prio: i16,
+}
+
+/// What an event says.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum What<'a> {
+    Switch {
+        prev: Task,
+        runnable: bool,
+        next: Task,
+    },
+    Wake {
+        pid: Pid,
+        target_cpu: Option<usize>,
+    },
+    Migrate {
+        pid: Pid,
+        to: usize,
+    },
+    /// `state` is the driver's index, where 0 polls. `None` leaves the idle state.
+    Idle {
+        state: Option<u32>,
+    },
+    /// `device` is false for a CPU vector or an IPI. `paired` says whether the exit was recorded.
+    IrqEntry {
+        name: Name,
+        detail: Name,
+        device: bool,
+        paired: bool,
+    },
+    IrqExit {
+        device: bool,
+    },
+    SoftirqEntry {
+        name: Name,
+    },
+    SoftirqExit,
+    /// A timer-wheel function, or a function called by IPI, starts. `key` joins it to its sender.
+    CallEntry {
+        function: Name,
+        key: u64,
+    },
+    CallExit,
+    WorkStart {
+        function: Name,
+        key: u64,
+    },
+    WorkEnd,
+    /// A work item or a remote call is queued.
+    Queue {
+        key: u64,
+    },
+    Ipi {
+        targets: Targets<'a>,
+        callback: Name,
+    },
+    /// Logged when the handler has ended.
+    Nmi {
+        handler: Name,
+        ns: i64,
+    },
+    /// The longest gap of one sampling window of the hwlat tracer, logged at the window's end.
+    Hwlat {
+        ns: i64,
+    },
+    Timerlat {
+        in_thread: bool,
+        ns: i64,
+    },
+    Hrtimer(Hrtimer),
+    CoKernel(CoKernel),
+    Kvm(Kvm),
+}
+
+/// The CPUs that an IPI goes to.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Targets<'a> {
+    One(usize),
+    Mask(&'a [u8]),
+}
+
+/// Linux's high-resolution timers. Times are on each timer's own clock. `hrtimer_cancel` is not
+/// among them: many kernels log it before every expiry, and a cancelled timer simply never expires.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Hrtimer {
+    Start {
+        timer: u64,
+        function: Name,
+        expires: i64,
+        soft_expires: i64,
+    },
+    /// The timer was past its deadline when it was started, and no interrupt will come.
+    StartExpired {
+        timer: u64,
+    },
+    Expire {
+        timer: u64,
+        function: Name,
+        now: i64,
+    },
+    ExpireExit,
+}
+
+/// Xenomai's real-time core: Cobalt or EVL.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum CoKernel {
+    Shot {
+        delta: i64,
+    },
+    TimerStart {
+        timer: u64,
+        value: i64,
+        interval: i64,
+        relative: bool,
+    },
+    TimerExpire {
+        timer: u64,
+    },
+    Resume {
+        pid: Pid,
+    },
+    /// Pid 0 stands for Linux as a whole.
+    Switch {
+        prev_pid: Pid,
+        next: Task,
+    },
+}
+
+/// KVM on the host.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Kvm {
+    Entry {
+        vcpu_id: Option<u32>,
+    },
+    Exit {
+        vcpu_id: Option<u32>,
+        code: ExitCode,
+        touch: Touch,
+    },
+    /// What the exit in progress is about, with the value if it is a write.
+    Touch {
+        touch: Touch,
+        written: Option<u64>,
+    },
+    UserspaceExit,
+    /// The halt is over, after `ns`.
+    HaltEnd {
+        ns: i64,
+    },
+    /// The guest's TSC minus its deadline, as the timer interrupt is delivered.
+    TimerLateness {
+        cycles: i64,
+    },
+    /// An interrupt reaches a virtual APIC.
+    AcceptIrq,
+}

@@ -1,0 +1,210 @@
+//! Exit reasons: their class, their name in the recording's own table, and their meaning.
+
+use rustc_hash::FxHashMap;
+use tracedat::TraceFile;
+
+use super::{Name, Names, Touch};
+
+/// Pairs of reason and subject kept apart. Beyond this, new subjects count under their reason alone.
+const MAX_DETAILS: usize = 512;
+/// Distinct reasons kept. A processor has fewer than 200.
+const MAX_REASONS: usize = 512;
+
+/// The virtualisation extension that numbers an exit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Isa {
+    Vmx,
+    Svm,
+    /// An arm64 exception type: an interrupt or an error.
+    Arm,
+    /// An arm64 trap, numbered by its exception class.
+    ArmTrap,
+    /// An architecture whose reasons we only name.
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ExitCode {
+    pub isa: Isa,
+    pub number: u32,
+}
+
+/// What the analysis needs to know of a reason.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum ExitClass {
+    Halt,
+    Interrupt,
+    Msr,
+    Apic,
+    Memory,
+    Port,
+    Smi,
+    #[default]
+    Other,
+}
+
+impl ExitClass {
+    /// Whether an exit of this class can be about `touch`, and not merely have logged it in passing.
+    pub fn can_touch(self, touch: Touch) -> bool {
+        match touch {
+            Touch::Msr(_) => self == Self::Msr,
+            Touch::Apic(_) => matches!(self, Self::Apic | Self::Memory),
+            Touch::Address(_) | Touch::Fault => self == Self::Memory,
+            Touch::Port(_) => self == Self::Port,
+            Touch::WaitForEvent => self == Self::Halt,
+            Touch::Nothing | Touch::Vector(_) => true,
+        }
+    }
+}
+
+impl ExitCode {
+    pub const VMX_PREEMPTION_TIMER: Self = Self { isa: Isa::Vmx, number: 52 };
+    pub const SVM_MSR: Self = Self { isa: Isa::Svm, number: 0x7c };
+
+    pub fn class(self) -> ExitClass {
+        self.facts().0
+    }
+
+    /// Whether Intel's KVM may re-enter from it with interrupts still off.
+    pub fn has_fast_path(self) -> bool {
+        self.isa == Isa::Vmx && matches!(self.number, 32 | 52)
+    }
+
+    fn facts(self) -> (ExitClass, Option<&'static str>) {
+        use ExitClass::{Apic, Halt, Interrupt, Memory, Msr, Other, Port, Smi};
+        use Isa::{Arm, ArmTrap, Svm, Vmx};
+        let (class, meaning) = match (self.isa, self.number) {
+            (Vmx, 12) | (Svm, 0x78 | 0xa6) | (ArmTrap, 0x01) => (Halt, "the guest had nothing to do"),
+            (Vmx, 1) | (Svm, 0x60) | (Arm, 0) => (Interrupt, "a host interrupt arrived"),
+            (Vmx, 0) => (Interrupt, "a host NMI, or a trapped exception"),
+            (Svm, 0x61) => (Interrupt, "a host NMI arrived"),
+            (Vmx, 5 | 6) | (Svm, 0x62) => (Smi, "firmware took the CPU"),
+            (Vmx, 7 | 8) | (Svm, 0x64 | 0x74) => (Other, "the guest can take a waiting interrupt"),
+            (Vmx, 10) | (Svm, 0x72) => (Other, "the guest asked about its CPU"),
+            (Vmx, 15) | (Svm, 0x6f) => (Other, "performance counter read"),
+            (Vmx, 16 | 51) | (Svm, 0x6e | 0x87) => (Other, "trapped TSC read"),
+            (Vmx, 18) | (Svm, 0x81) | (ArmTrap, 0x16 | 0x17) => (Other, "a call to the hypervisor"),
+            (Vmx, 19..=27 | 50 | 53) | (Svm, 0x80 | 0x82..=0x85) => (Other, "the guest runs a guest of its own"),
+            (Vmx, 28) | (Svm, 0x00..=0x1f | 0x65) => (Other, "control register access"),
+            (Vmx, 29) | (Svm, 0x20..=0x3f) => (Other, "debug register access"),
+            (Svm, 0x40..=0x5f) => (Other, "a trapped exception"),
+            (Vmx, 30) | (Svm, 0x7b) => (Port, "port I/O to an emulated device"),
+            (Vmx, 31 | 84) => (Msr, "the guest read an MSR"),
+            (Vmx, 32 | 85) => (Msr, "MSR write, mostly timer or IPI"),
+            (Svm, 0x7c) => (Msr, "MSR access, mostly timer or IPI"),
+            (Vmx, 36 | 39) | (Svm, 0x8a | 0x8b) => (Other, "MONITOR or MWAIT, run as a no-op"),
+            (Vmx, 40) | (Svm, 0x77) => (Other, "the guest was spinning"),
+            (Vmx, 43) => (Other, "the guest lowered its priority"),
+            (Vmx, 44) | (Svm, 0x402) => (Apic, "emulated APIC access"),
+            (Vmx, 45) => (Other, "end of a level-triggered interrupt"),
+            (Vmx, 48) => (Memory, "guest memory was not mapped"),
+            (Vmx, 49) => (Memory, "access to an emulated device"),
+            (Svm, 0x400) | (ArmTrap, 0x20 | 0x24) => (Memory, "emulated device, or unmapped memory"),
+            (Vmx, 52) => (Other, "the guest's timer expired"),
+            (Vmx, 54) | (Svm, 0x89) => (Other, "cache flush"),
+            (Vmx, 55) | (Svm, 0x8d) | (ArmTrap, 0x07 | 0x19) => (Other, "floating-point state change"),
+            (Vmx, 56) => (Apic, "APIC write, mostly timer or IPI"),
+            (Svm, 0x401) => (Apic, "an IPI that needs KVM's help"),
+            (Vmx, 62) => (Other, "the dirty-page log is full"),
+            (Vmx, 74) | (Svm, 0xa5) => (Other, "the guest locked the bus"),
+            (ArmTrap, 0x18) => (Other, "system register access, or IPI"),
+            _ => return (Other, None),
+        };
+        (class, Some(meaning))
+    }
+
+    /// What `kvm_exit` itself says the exit is about.
+    pub(super) fn touch(self, info1: Option<u64>, intr_info: Option<u64>) -> Touch {
+        match (self.isa, self.class(), info1, intr_info) {
+            (Isa::Vmx, ExitClass::Apic, Some(info), _) => Touch::Apic(info as u32 & 0xff0),
+            (Isa::Vmx | Isa::Svm, ExitClass::Port, Some(info), _) => Touch::Port((info >> 16) as u16),
+            (Isa::Vmx, ExitClass::Interrupt, _, Some(info)) if info & (1 << 31) != 0 => Touch::Vector(info as u8),
+            _ => Touch::Nothing,
+        }
+    }
+}
+
+/// A reason together with its subject. The default stands for an exit that has no name yet.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ExitId(u32);
+
+impl ExitId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ExitKind {
+    pub reason: Name,
+    pub detail: Name,
+    pub class: ExitClass,
+    pub meaning: Option<&'static str>,
+}
+
+impl ExitKind {
+    pub fn is_idle(&self) -> bool {
+        self.class == ExitClass::Halt
+    }
+}
+
+/// The kinds of exit met so far.
+#[derive(Debug)]
+pub(crate) struct ExitTable {
+    tables: Vec<Vec<(u64, String)>>,
+    ids: FxHashMap<(ExitCode, Touch), ExitId>,
+    kinds: Vec<ExitKind>,
+}
+
+impl ExitTable {
+    pub fn new(file: &TraceFile) -> Self {
+        let tables = file.formats().find("kvm", "kvm_exit").map(|format| format.symbolic_tables());
+        Self { tables: tables.unwrap_or_default(), ids: FxHashMap::default(), kinds: vec![ExitKind::default()] }
+    }
+
+    pub fn get(&self, id: ExitId) -> &ExitKind {
+        &self.kinds[id.index()]
+    }
+
+    #[inline]
+    pub fn id(&mut self, code: ExitCode, touch: Touch, names: &mut Names) -> ExitId {
+        match self.ids.get(&(code, touch)) {
+            Some(&id) => id,
+            None => self.add(code, touch, names),
+        }
+    }
+
+    fn add(&mut self, code: ExitCode, touch: Touch, names: &mut Names) -> ExitId {
+        const UNCOUNTED: ExitCode = ExitCode { isa: Isa::Other, number: u32::MAX };
+        let (class, meaning) = code.facts();
+        if touch != Touch::Nothing && (self.kinds.len() >= MAX_DETAILS || !class.can_touch(touch)) {
+            return self.id(code, Touch::Nothing, names);
+        }
+        if code != UNCOUNTED && self.kinds.len() >= MAX_DETAILS + MAX_REASONS {
+            return self.id(UNCOUNTED, Touch::Nothing, names);
+        }
+        let mut kind = ExitKind {
+            reason: if code == UNCOUNTED { Name::TOO_MANY } else { names.intern(self.reason(code)) },
+            detail: names.intern(touch.describe(code.isa == Isa::ArmTrap)),
+            class,
+            meaning,
+        };
+        if touch == Touch::WaitForEvent {
+            (kind.class, kind.meaning) = (ExitClass::Other, Some("the guest was spinning"));
+        }
+        let id = ExitId(self.kinds.len() as u32);
+        self.kinds.push(kind);
+        self.ids.insert((code, touch), id);
+        id
+    }
+
+    /// The print format lists VMX before SVM, and arm64's exception types before its classes.
+    fn reason(&self, code: ExitCode) -> String {
+        let table = match code.isa {
+            Isa::Svm | Isa::ArmTrap => self.tables.get(1).or(self.tables.first()),
+            _ => self.tables.first(),
+        };
+        let entry = table.and_then(|table| table.iter().find(|(number, _)| *number as u32 == code.number));
+        entry.map_or_else(|| format!("{:#x}", code.number), |(_, name)| name.clone())
+    }
+}

@@ -1,0 +1,143 @@
+//! Turns a finished pass into the report.
+
+mod clocks;
+mod coverage;
+mod damage;
+mod verdict;
+mod vm;
+
+use std::cmp::Reverse;
+
+use tracedat::{Totals, TraceFile};
+
+use crate::analysis::{Pass, Place, Source, is_task};
+use crate::report::{Input, Quality, QualityCode, Report, Role, SCHEMA, Severity, Vm};
+use crate::{Error, advice, host, units};
+
+pub(crate) fn report(pass: &Pass<'_>) -> Result<(Report, Vec<Place>), Error> {
+    let mut vms: Vec<_> = (0..pass.vms.len()).filter_map(|index| Some((index, vm::summarise(pass, index)?))).collect();
+    // Traced guests keep their order, then come the VMs that the recording names, then the busiest.
+    vms.sort_by_key(|(index, _)| {
+        (pass.guests.len().min(*index), pass.plan.vms[*index].name.is_none(), Reverse(pass.vms[*index].exits.count()))
+    });
+    select(pass, &mut vms)?;
+
+    let mut quality = Findings::default();
+    damage::check(pass, &vms, &mut quality);
+    clocks::check(pass, &vms, &mut quality);
+    coverage::check(pass, &vms, &mut quality);
+    quality.0.sort_by_key(|finding| (Reverse(finding.severity), finding.code));
+
+    let snapshot = pass.recording.manifest().and_then(|manifest| manifest.host.as_ref());
+    let kernel = pass.host.as_ref().and_then(|side| side.file.meta().kernel.as_deref());
+    let incomplete = quality.0.iter().any(|finding| finding.severity == Severity::Severe);
+    let mut places = vec![None; pass.vms.len()];
+    for (place, (index, vm)) in vms.iter_mut().enumerate() {
+        vm.verdict = verdict::of(vm, incomplete);
+        vm.advice = advice::advise(vm, kernel, snapshot);
+        places[*index] = Some((place, vm::span(pass, *index)));
+    }
+    let host = pass.host.iter().map(|side| input(side.file, side.source, &side.totals, Role::Host));
+    let guests = pass.guests.iter().map(|side| input(side.file, side.source, &side.totals, Role::Guest));
+    let timed_host = pass.host.as_ref().filter(|side| side.source.is_timed());
+    let report = Report {
+        schema: SCHEMA,
+        inputs: host.chain(guests).collect(),
+        quality: quality.0,
+        vms: vms.into_iter().map(|(_, vm)| vm).collect(),
+        host_tasks: timed_host.map(|side| side.host.system.tasks.busiest(&pass.names)).unwrap_or_default(),
+        host_settings: snapshot.map(host::Snapshot::settings).unwrap_or_default(),
+    };
+    Ok((report, places))
+}
+
+/// Puts the VM that the options ask for first, or says why there is none.
+fn select(pass: &Pass<'_>, vms: &mut [(usize, Vm)]) -> Result<(), Error> {
+    let list = |mut names: Vec<&str>| {
+        names.sort_unstable();
+        names.dedup();
+        if names.is_empty() { "none".into() } else { names.join(", ") }
+    };
+    let options = pass.options;
+    if !options.cpus.is_empty() && vms.iter().all(|(_, vm)| vm.exits.is_empty() && vm.latency.is_empty()) {
+        let mut used: Vec<_> = match &pass.host {
+            Some(side) => side.host.vcpus.iter().flat_map(|vcpu| vcpu.host_cpus.clone()).collect(),
+            None => pass.guests.iter().flat_map(|guest| 0..guest.system.cpus.len() as u32).collect(),
+        };
+        used.sort_unstable();
+        used.dedup();
+        let (asked, used) = (host::format_cpu_list(&options.cpus), host::format_cpu_list(&used));
+        return Err(Error::Selection(format!(
+            "--cpu {asked}: no vCPU ran there; in this recording they ran on CPU {used}"
+        )));
+    }
+    let sides = || {
+        pass.host
+            .iter()
+            .map(|side| (side.source, &side.totals))
+            .chain(pass.guests.iter().map(|side| (side.source, &side.totals)))
+    };
+    let outside = |(source, totals): (&Source, &Totals)| {
+        source.window.overlap(totals.first.unwrap_or(0), totals.last.unwrap_or(0).saturating_add(1)) == 0
+    };
+    if let Some((_, totals)) = sides().next().filter(|_| sides().all(outside)) {
+        let (first, last) = (totals.first.unwrap_or(0), totals.last.unwrap_or(0));
+        return Err(Error::Selection(format!(
+            "--since and --until leave nothing: the recording runs from {} to {}; give timestamps in that range, or times after its start such as 1.5s",
+            units::instant(first),
+            units::instant(last)
+        )));
+    }
+    if let Some(task) = &options.task {
+        let has_task = |vm: &Vm| {
+            vm.headline().and_then(|headline| headline.task.as_deref()).is_some_and(|name| is_task(name, task))
+        };
+        let Some(found) = vms.iter().position(|(_, vm)| has_task(vm)) else {
+            let tasks =
+                list(vms.iter().flat_map(|(_, vm)| &vm.latency).filter_map(|series| series.task.as_deref()).collect());
+            return Err(Error::Selection(format!(
+                "--task {task}: no timer woke a guest thread of that name; timers woke: {tasks}"
+            )));
+        };
+        vms[..=found].rotate_right(1);
+    }
+    if let Some(name) = &options.guest {
+        let is_named = |vm: &Vm| {
+            vm.name == *name || vm.vcpus.iter().any(|vcpu| vcpu.host_tid.is_some_and(|tid| tid.to_string() == *name))
+        };
+        let Some(found) = vms.iter().position(|(_, vm)| is_named(vm)) else {
+            let names = list(vms.iter().map(|(_, vm)| vm.name.as_str()).collect());
+            return Err(Error::Selection(format!("--guest {name}: the recording has no such VM; it has: {names}")));
+        };
+        vms[..=found].rotate_right(1);
+    }
+    Ok(())
+}
+
+fn input(file: &TraceFile, source: &Source, totals: &Totals, role: Role) -> Input {
+    Input {
+        path: path(file),
+        role,
+        events: totals.events,
+        kernel: file.meta().kernel.clone(),
+        start_ns: totals.first.filter(|_| source.is_timed()),
+        end_ns: totals.last.filter(|_| source.is_timed()),
+    }
+}
+
+/// A file's name for the reader. The parts of a merged text share a path and differ by label.
+fn path(file: &TraceFile) -> String {
+    match file.meta().text.as_ref().and_then(|text| text.label.as_ref()) {
+        Some(label) => format!("{} ({label})", file.path().display()),
+        None => file.path().display().to_string(),
+    }
+}
+
+#[derive(Debug, Default)]
+struct Findings(Vec<Quality>);
+
+impl Findings {
+    fn add(&mut self, code: QualityCode, severity: Severity, message: String) {
+        self.0.push(Quality { code, severity, message });
+    }
+}

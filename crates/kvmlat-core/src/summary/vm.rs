@@ -1,0 +1,147 @@
+//! One VM's part of the report.
+
+use std::cmp::Reverse;
+
+use crate::analysis::{Headline, HostSide, Pass};
+use crate::report::{Cause, HostView, Kind, Latency, Noise, Series, Vcpu, VcpuTime, Vm};
+use crate::tally::Ledger;
+use crate::timelines::{self, NO_PRIO};
+
+/// Thread series listed besides the headline.
+const THREADS: usize = 72;
+/// Noise sources listed.
+const NOISE: usize = 200;
+/// The headline's histogram has 2 to the power of this bins per power of two.
+const HISTOGRAM_BITS: u32 = 3;
+
+/// The first and last instant of the file that a VM's headline comes from.
+pub(super) fn span(pass: &Pass<'_>, index: usize) -> (i64, i64) {
+    let guest =
+        pass.guests.get(index).filter(|_| pass.plan.vms[index].headline != Headline::Entry || pass.host.is_none());
+    let totals = guest.map(|guest| &guest.totals).or(pass.host.as_ref().map(|side| &side.totals));
+    totals.and_then(|totals| totals.first.zip(totals.last)).unwrap_or_default()
+}
+
+/// `None` for a VM that the recording names and does not show.
+pub(super) fn summarise(pass: &Pass<'_>, index: usize) -> Option<Vm> {
+    let (plan, tally, guest, names) = (&pass.plan.vms[index], &pass.vms[index], pass.guests.get(index), &pass.names);
+    if guest.is_none() && tally.exits.count() == 0 {
+        return None;
+    }
+    let span = span(pass, index);
+    let spikes = |ledger: &Ledger, span| ledger.worst().map(|bill| bill.spike(span, names)).collect();
+    let first_tid = plan.threads.first().map(|&(_, tid)| tid).filter(|&tid| tid > 0);
+    let mut vm = Vm {
+        name: plan.name.clone().unwrap_or_else(|| first_tid.map_or("vm".into(), |tid| format!("vm-{tid}"))),
+        threshold_ns: plan.threshold_ns,
+        merged: plan.merge,
+        clock_error_ns: guest.and_then(|guest| guest.clock.error_ns()),
+        latency: latencies(pass, index),
+        blocks: tally.ledger.blocks(),
+        causes: tally.ledger.causes(names),
+        spikes: spikes(&tally.ledger, span),
+        ..Vm::default()
+    };
+    if let Some(guest) = guest.filter(|guest| guest.source.is_timed()) {
+        vm.duration_ns = guest.source.window.overlap(span.0, span.1);
+        vm.guest_tasks = guest.system.tasks.busiest(names);
+    }
+    let Some(side) = pass.host.as_ref().filter(|_| !plan.threads.is_empty()) else { return Some(vm) };
+
+    let vcpus: Vec<_> =
+        plan.threads.iter().filter_map(|&(cpu, tid)| Some((cpu, &side.host.vcpus[side.host.find(tid)?]))).collect();
+    let vcpus: Vec<_> =
+        vcpus.into_iter().filter(|(_, vcpu)| vcpu.host_cpus.iter().any(|&cpu| pass.selects(cpu))).collect();
+    vm.vcpus = vcpus.iter().map(|&(cpu, vcpu)| describe(cpu, vcpu, side.source.is_timed())).collect();
+    vm.exits = tally.exits.report(&side.host.exits, names);
+    vm.longest_exits = tally.exits.longest(&side.host.exits, names);
+    vm.exit_maxima_unreliable = side.host.system.holes.count > 0;
+    if let Some(host_span) = side.totals.first.zip(side.totals.last).filter(|_| side.source.is_timed()) {
+        // Rates of exits and noise are over the host's file, which covers the guest's.
+        vm.duration_ns = side.source.window.overlap(host_span.0, host_span.1);
+        if plan.headline != Headline::Entry && !plan.merge && tally.series.entry.values.count > 0 {
+            vm.host_view = Some(HostView {
+                causes: tally.host_ledger.causes(names),
+                spikes: spikes(&tally.host_ledger, host_span),
+            });
+        }
+        vm.noise = noise(pass, side, &vcpus);
+        let Vm { causes, host_view, noise, .. } = &mut vm;
+        link(host_view.as_mut().map_or(causes, |view| &mut view.causes), noise);
+    }
+    Some(vm)
+}
+
+/// The headline, then the interrupt's and the host's series, then the threads, strongest first.
+fn latencies(pass: &Pass<'_>, index: usize) -> Vec<Latency> {
+    let (headline, series, names) = (&pass.plan.vms[index].headline, &pass.vms[index].series, &pass.names);
+    let tally = headline.tally(series);
+    let only_thread = match headline {
+        Headline::Threads(pids) if pids.len() == 1 => Some(pids[0]),
+        _ => None,
+    };
+    let first = tally.report(headline.series(), names.owned(tally.name), only_thread);
+    let Some(first) = first.map(|first| Latency { histogram: tally.values.bins(HISTOGRAM_BITS), ..first }) else {
+        return Vec::new();
+    };
+    let others = [(Series::Irq, &series.irq), (Series::Entry, &series.entry)];
+    let others = others
+        .into_iter()
+        .filter(|(series, _)| *series != headline.series())
+        .filter_map(|(series, tally)| tally.report(series, None, None));
+    let mut threads: Vec<_> = series.threads.iter().filter(|(pid, _)| Some(**pid) != only_thread).collect();
+    threads.sort_by_key(|(pid, tally)| (tally.prio, Reverse(tally.values.count), **pid));
+    let threads = threads
+        .into_iter()
+        .filter_map(|(&pid, tally)| tally.report(Series::Thread, names.owned(tally.name), Some(pid)));
+    std::iter::once(first).chain(others).chain(threads.take(THREADS)).collect()
+}
+
+fn describe(cpu: u32, vcpu: &timelines::Vcpu, timed: bool) -> Vcpu {
+    Vcpu {
+        vcpu: cpu,
+        vcpu_id: vcpu.vcpu_id,
+        host_tid: Some(vcpu.tid).filter(|&tid| tid >= 0),
+        priority: vcpu.prio.filter(|&prio| prio != NO_PRIO).map(i32::from),
+        host_cpus: vcpu.host_cpus.clone(),
+        migrations: vcpu.migrations,
+        time: if timed { vcpu.time } else { VcpuTime::default() },
+    }
+}
+
+fn noise(pass: &Pass<'_>, side: &HostSide<'_>, vcpus: &[(u32, &timelines::Vcpu)]) -> Vec<Noise> {
+    let mut noise = Vec::new();
+    for (cpu, state) in (0..).zip(&side.host.system.cpus).filter(|(cpu, _)| pass.selects(*cpu)) {
+        let here: Vec<_> =
+            vcpus.iter().filter(|(_, vcpu)| vcpu.host_cpus.contains(&cpu)).map(|(_, vcpu)| vcpu.tid).collect();
+        // Two vCPUs that share a CPU are each other's noise.
+        if let Some(tally) = state.noise.as_ref().filter(|_| !here.is_empty()) {
+            noise.extend(tally.report(cpu, |tid| here == [tid], &pass.names));
+        }
+    }
+    let order = |noise: &Noise| {
+        (Reverse(noise.max_ns), noise.cpu, noise.kind, noise.name.clone(), noise.detail.clone(), noise.total_ns)
+    };
+    noise.sort_by_cached_key(order);
+    noise.truncate(NOISE);
+    noise
+}
+
+/// Marks the noise that has a share in spikes. A cause that delays only some ticks shows its period
+/// in all its runs, and not in its spikes.
+fn link(causes: &mut [Cause], noise: &mut [Noise]) {
+    for source in noise {
+        for cause in causes.iter_mut().filter(|cause| cause.kind == source.kind) {
+            let same_detail = cause.detail == source.detail;
+            let is_work = cause.kind == Kind::HostTask && (cause.detail.is_some() || source.detail.is_some());
+            let is_split = cause.splits.iter().any(|split| split.detail == source.detail);
+            if (is_work || cause.name == source.name) && (same_detail || (is_split && !is_work)) {
+                source.in_spikes = true;
+                if same_detail {
+                    cause.period_ns =
+                        source.period_ns.filter(|_| source.max_ns >= cause.max_ns / 2).or(cause.period_ns);
+                }
+            }
+        }
+    }
+}

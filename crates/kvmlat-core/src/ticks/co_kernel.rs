@@ -1,0 +1,156 @@
+//! Deadlines from Xenomai's real-time core, Cobalt or EVL.
+//!
+//! The core logs each shot of the hardware timer with its delay, which gives the `irq` series. It
+//! sets the shot a little ahead of a thread's deadline (its "gravity"), so a thread is due at its
+//! timer's own date where the trace holds the timer's start. A periodic timer started before the
+//! recording has only the shot to go by, and its latencies include the gravity.
+
+use super::EARLY_NS;
+use super::clock_offset::ClockOffsets;
+use super::guest::{Deliveries, Woken};
+use super::pending::Pending;
+use crate::events::{CoKernel, Event, TIME_LIMIT};
+use crate::report::Series;
+use crate::timelines::System;
+
+/// No calibration sets a shot this far ahead of its timer. A date further off is on another clock.
+const MAX_GRAVITY_NS: i64 = 100_000;
+
+#[derive(Debug, Clone, Copy)]
+enum Date {
+    /// On the trace clock.
+    Placed(i64),
+    /// On one of the guest's clocks.
+    Absolute(i64),
+    /// The start was not recorded. This was the shot of its previous expiry.
+    After(i64),
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Timer {
+    date: Date,
+    interval: i64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct PerCpu {
+    /// When the pending shot was set, and when it is due.
+    shot: Option<(i64, i64)>,
+    /// The deadline of the shot that the interrupt in progress serves, and how many timers it ran.
+    serving: Option<(i64, u32)>,
+    /// The timer whose handler is running: when it expired, and its deadline if that is known.
+    firing: Option<(i64, Option<i64>)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct CoKernelTimers {
+    timers: Pending<Timer>,
+    cpus: Vec<PerCpu>,
+    has_interrupts: bool,
+}
+
+impl CoKernelTimers {
+    pub fn interrupt(&mut self, event: &Event<'_>, system: &System, out: &mut Deliveries) {
+        self.has_interrupts = true;
+        self.serve(event.cpu, event.ts, system, out);
+    }
+
+    pub fn leave_interrupt(&mut self, cpu: usize) {
+        if let Some(state) = self.cpus.get_mut(cpu) {
+            state.firing = None;
+        }
+    }
+
+    fn serve(&mut self, cpu: usize, entry: i64, system: &System, out: &mut Deliveries) {
+        let Some(state) = self.cpus.get_mut(cpu) else { return };
+        state.serving = None;
+        // An interrupt from an earlier shot can arrive after the timer has been set again.
+        match state.shot.take_if(|(_, due)| *due <= entry + EARLY_NS) {
+            Some((set, _)) if set < system.cpus[cpu].intact_since => out.unmeasurable(Series::Irq, cpu, None),
+            Some((_, due)) => {
+                state.serving = Some((due, 0));
+                out.irq(cpu, due, entry);
+            }
+            None => {}
+        }
+    }
+
+    pub fn apply(
+        &mut self,
+        what: CoKernel,
+        event: &Event<'_>,
+        system: &mut System,
+        offsets: &ClockOffsets,
+        out: &mut Deliveries,
+    ) {
+        if event.cpu >= self.cpus.len() {
+            self.cpus.resize(event.cpu + 1, PerCpu::default());
+        }
+        let state = &mut self.cpus[event.cpu];
+        match what {
+            CoKernel::Shot { delta } => {
+                *state = PerCpu { shot: Some((event.ts, event.ts + delta.max(0))), ..PerCpu::default() }
+            }
+            CoKernel::TimerStart { timer, value, interval, relative } => {
+                let date = if relative { Date::Placed(event.ts + value) } else { Date::Absolute(value) };
+                self.timers.insert(timer, event.ts, Timer { date, interval: interval.max(0) });
+            }
+            CoKernel::TimerExpire { timer } => {
+                let cpu = &mut system.cpus[event.cpu];
+                cpu.mark_delivery();
+                if !self.has_interrupts && state.serving.is_none() {
+                    self.serve(event.cpu, cpu.irq_start().unwrap_or(event.ts), system, out);
+                }
+                let due = self.expire(timer, event, system.cpus[event.cpu].intact_since, offsets);
+                self.cpus[event.cpu].firing = Some((event.ts, due));
+            }
+            CoKernel::Resume { pid } if pid > 0 => match state.firing.take() {
+                Some((fired, Some(due))) => out.thread(Woken { pid, due, armed: due, fired }, event, system),
+                Some((_, None)) => out.unmeasurable(Series::Thread, event.cpu, Some(pid)),
+                None => {}
+            },
+            CoKernel::Resume { .. } | CoKernel::Switch { .. } => state.firing = None,
+        }
+    }
+
+    /// The deadline of a timer that expires now.
+    fn expire(&mut self, key: u64, event: &Event<'_>, intact_since: i64, offsets: &ClockOffsets) -> Option<i64> {
+        let timer = self.timers.take(key).filter(|(started, _)| *started >= intact_since).map(|(_, timer)| timer);
+        let (shot, earlier_timers) = self.cpus[event.cpu].serving.as_mut().map(|(shot, served)| {
+            *served += 1;
+            (*shot, *served - 1)
+        })?;
+        let latest = if earlier_timers == 0 { shot } else { event.ts } + MAX_GRAVITY_NS;
+        let fits = |due: &i64| (shot - EARLY_NS..=latest).contains(due);
+        let interval = timer.map_or(0, |timer| timer.interval);
+        let own = match timer.map(|timer| timer.date) {
+            Some(Date::Placed(date)) => Some(date),
+            Some(Date::Absolute(date)) => offsets.place(date, event.ts),
+            _ => None,
+        };
+        if let Some(due) = own.filter(fits) {
+            if let Some(Timer { date: Date::Placed(date) | Date::Absolute(date), .. }) = timer.filter(|_| interval > 0)
+            {
+                // The core skips the periods that have passed already.
+                let next = (date + interval * ((event.ts - due).max(0) / interval + 1)).min(TIME_LIMIT);
+                let date =
+                    if matches!(timer?.date, Date::Placed(_)) { Date::Placed(next) } else { Date::Absolute(next) };
+                self.timers.insert(key, event.ts, Timer { date, interval });
+            }
+            return Some(due);
+        }
+        let previous = match timer {
+            Some(Timer { date: Date::After(previous), .. }) => Some(previous),
+            _ => None,
+        };
+        // Behind another timer, the shot was not for this one. Its period may still tell.
+        let due = match earlier_timers {
+            0 => shot,
+            _ => previous.filter(|_| interval > 0).map(|previous| previous + interval).filter(fits)?,
+        };
+        let spacing = previous.map_or(0, |previous| due - previous);
+        let interval = if interval > 0 && spacing > interval * 3 / 2 { interval } else { spacing.max(0) };
+        self.timers.insert(key, event.ts, Timer { date: Date::After(due), interval });
+        Some(due)
+    }
+}

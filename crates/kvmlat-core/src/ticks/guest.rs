@@ -1,0 +1,125 @@
+//! The `irq` and `thread` series of one guest.
+//!
+//! The timer sources say when an interrupt or a thread was due. This file follows each woken thread
+//! until it runs. A tick counts only if no event is missing between its arming and its end.
+
+use super::clock_offset::ClockOffsets;
+use super::co_kernel::CoKernelTimers;
+use super::hrtimer::Hrtimers;
+use super::pending::Pending;
+use super::{Found, Thread, Tick};
+use crate::events::{CoKernel, Event, Pid, Task, What};
+use crate::report::Series;
+use crate::timelines::System;
+
+/// A thread whose timer has fired.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Woken {
+    pub pid: Pid,
+    pub due: i64,
+    pub armed: i64,
+    pub fired: i64,
+}
+
+/// Where the timer sources put what they find.
+#[derive(Debug, Default)]
+pub(super) struct Deliveries {
+    pub found: Vec<Found>,
+    waiting: Pending<(Woken, usize)>,
+}
+
+impl Deliveries {
+    pub fn irq(&mut self, cpu: usize, due: i64, end: i64) {
+        self.found.push(Found::Tick(Tick::new(Series::Irq, cpu, due, end)));
+    }
+
+    pub fn unmeasurable(&mut self, series: Series, cpu: usize, pid: Option<Pid>) {
+        self.found.push(Found::Unmeasurable { series, cpu, pid });
+    }
+
+    /// Waits for a thread to be switched in. If it never left its CPU, its tick ends now.
+    pub fn thread(&mut self, woken: Woken, event: &Event<'_>, system: &System) {
+        let running = |cpu: &usize| system.cpus[*cpu].pid == Some(woken.pid);
+        match (0..system.cpus.len())
+            .find(running)
+            .filter(|&cpu| cpu == event.cpu || system.cpus[cpu].is_current_known())
+        {
+            Some(cpu) => {
+                let task = Task { pid: woken.pid, name: system.tasks.name(woken.pid), prio: system.cpus[cpu].prio };
+                self.ran(woken, task, cpu, event.ts);
+            }
+            // A periodic timer can fire again before its thread has run. The first deadline stands.
+            None if self.waiting.contains(woken.pid as u64) => {}
+            None => self.waiting.insert(woken.pid as u64, event.ts, (woken, event.cpu)),
+        }
+    }
+
+    fn switched_in(&mut self, task: Task, event: &Event<'_>, system: &System) {
+        let Some((_, (woken, cpu))) = self.waiting.take(task.pid as u64) else { return };
+        if [cpu, event.cpu].iter().all(|&cpu| system.cpus[cpu].intact_since <= woken.fired) {
+            self.ran(woken, task, event.cpu, event.ts);
+        } else {
+            self.unmeasurable(Series::Thread, event.cpu, Some(task.pid));
+        }
+    }
+
+    fn ran(&mut self, woken: Woken, task: Task, cpu: usize, ts: i64) {
+        let thread = Thread { pid: task.pid, name: task.name, prio: task.prio, armed: woken.armed, fired: woken.fired };
+        self.found.push(Found::Tick(Tick { thread: Some(thread), ..Tick::new(Series::Thread, cpu, woken.due, ts) }));
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct GuestTicks {
+    deliveries: Deliveries,
+    offsets: ClockOffsets,
+    hrtimers: Hrtimers,
+    co_kernel: CoKernelTimers,
+    /// Whether a co-kernel programs the hardware timer. Linux's hrtimers then run off a proxy tick,
+    /// and say nothing about the interrupt.
+    pub has_shots: bool,
+}
+
+impl GuestTicks {
+    /// Applies an event that `system` has already seen.
+    #[inline]
+    pub fn apply(&mut self, event: &Event<'_>, system: &mut System) {
+        let out = &mut self.deliveries;
+        match event.what {
+            What::Switch { next, .. } => out.switched_in(next, event, system),
+            What::IrqEntry { name, .. } if name.is_timer_irq() => {
+                system.cpus[event.cpu].mark_delivery();
+                self.hrtimers.interrupt(event);
+                self.co_kernel.interrupt(event, system, out);
+            }
+            What::IrqExit { .. } if self.has_shots => self.co_kernel.leave_interrupt(event.cpu),
+            What::Wake { pid, .. } => self.hrtimers.wake(event.cpu, pid),
+            What::Hrtimer(what) => self.hrtimers.apply(what, event, system, &mut self.offsets, !self.has_shots, out),
+            What::CoKernel(what) => {
+                self.has_shots |= matches!(what, CoKernel::Shot { .. });
+                self.co_kernel.apply(what, event, system, &self.offsets, out);
+                if let CoKernel::Switch { next, .. } = what {
+                    out.switched_in(next, event, system);
+                }
+            }
+            What::Timerlat { in_thread, ns } => {
+                if in_thread {
+                    let due = event.ts - ns.max(0);
+                    let fired = self.hrtimers.measured_by_timerlat(event.pid, event.cpu).unwrap_or(event.ts);
+                    let woken = Woken { pid: event.pid, due, armed: due, fired };
+                    let task =
+                        Task { pid: event.pid, name: system.tasks.name(event.pid), prio: system.cpus[event.cpu].prio };
+                    out.ran(woken, task, event.cpu, event.ts);
+                } else {
+                    self.hrtimers.timerlat_interrupt(event, ns.max(0), system, out);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn found(&mut self) -> &mut Vec<Found> {
+        &mut self.deliveries.found
+    }
+}

@@ -1,0 +1,197 @@
+//! Deadlines from Linux's hrtimers in a guest.
+//!
+//! ```text
+//! hrtimer_start ... local_timer_entry  expire_entry  sched_waking  expire_exit ... sched_switch
+//!        due ^------ irq ------^                                                      ^
+//!            ^------------------------------- thread ---------------------------------^
+//! ```
+//!
+//! The kernel runs an interrupt's timers in order of expiry, so the first that it serves is the one
+//! for which the hardware was set.
+
+use super::EARLY_NS;
+use super::clock_offset::ClockOffsets;
+use super::guest::{Deliveries, Woken};
+use super::pending::Pending;
+use crate::events::{Event, Hrtimer, Name, Pid};
+use crate::report::Series;
+use crate::timelines::System;
+
+/// Threads of the timerlat tracer that are remembered: one per CPU.
+const MAX_TIMERLAT_THREADS: usize = 4_096;
+
+#[derive(Debug, Clone, Copy)]
+struct Started {
+    function: Name,
+    expires: i64,
+    soft_expires: i64,
+    cpu: usize,
+    /// The task that started it, unless an interrupt did.
+    owner: Option<Pid>,
+}
+
+/// The callback that is running.
+#[derive(Debug, Clone, Copy)]
+struct Firing {
+    function: Name,
+    fired: i64,
+    /// Its deadline, its arming and its owner, if its start is in an intact stretch of the trace.
+    start: Option<(i64, i64, Option<Pid>)>,
+    woke: Option<Pid>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct PerCpu {
+    /// The latest timer interrupt, until a timer has given it a deadline.
+    interrupt: Option<i64>,
+    /// The interrupt, or without interrupt events the clock reading, that last made a tick.
+    served: Option<i64>,
+    firing: Option<Firing>,
+    /// The timerlat tracer's latest interrupt.
+    timerlat: Option<i64>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Hrtimers {
+    started: Pending<Started>,
+    cpus: Vec<PerCpu>,
+    has_interrupts: bool,
+    has_starts: bool,
+    timerlat_threads: Vec<Pid>,
+}
+
+impl Hrtimers {
+    fn cpu(&mut self, cpu: usize) -> &mut PerCpu {
+        if cpu >= self.cpus.len() {
+            self.cpus.resize(cpu + 1, PerCpu::default());
+        }
+        &mut self.cpus[cpu]
+    }
+
+    pub fn interrupt(&mut self, event: &Event<'_>) {
+        self.has_interrupts = true;
+        self.cpu(event.cpu).interrupt = Some(event.ts);
+    }
+
+    #[inline]
+    pub fn wake(&mut self, cpu: usize, pid: Pid) {
+        if let Some(firing) = &mut self.cpu(cpu).firing {
+            firing.woke.get_or_insert(pid);
+        }
+    }
+
+    /// Notes that the tracer measures this thread itself, and gives the time of its interrupt.
+    pub fn measured_by_timerlat(&mut self, pid: Pid, cpu: usize) -> Option<i64> {
+        if !self.timerlat_threads.contains(&pid) && self.timerlat_threads.len() < MAX_TIMERLAT_THREADS {
+            self.timerlat_threads.push(pid);
+        }
+        self.cpu(cpu).timerlat.take()
+    }
+
+    /// The timerlat tracer's own measure of its interrupt serves where hrtimers were not recorded.
+    pub fn timerlat_interrupt(&mut self, event: &Event<'_>, ns: i64, system: &mut System, out: &mut Deliveries) {
+        system.cpus[event.cpu].mark_delivery();
+        self.cpu(event.cpu).timerlat = Some(event.ts);
+        if !self.has_starts {
+            out.irq(event.cpu, event.ts - ns, self.cpu(event.cpu).interrupt.take().unwrap_or(event.ts));
+        }
+    }
+
+    #[inline]
+    pub fn apply(
+        &mut self,
+        what: Hrtimer,
+        event: &Event<'_>,
+        system: &mut System,
+        offsets: &mut ClockOffsets,
+        irq_series: bool,
+        out: &mut Deliveries,
+    ) {
+        match what {
+            Hrtimer::Start { timer, function, expires, soft_expires } => {
+                self.has_starts = true;
+                let in_task = !event.in_interrupt && system.cpus[event.cpu].irq_start().is_none();
+                let owner = (in_task && event.pid > 0).then_some(event.pid);
+                self.started.insert(
+                    timer,
+                    event.ts,
+                    Started { function, expires, soft_expires, cpu: event.cpu, owner },
+                );
+            }
+            Hrtimer::StartExpired { timer } => {
+                if let Some((armed, started)) = self.started.take(timer)
+                    && let Some(due) = offsets.place(started.expires, event.ts)
+                    && started.function == Name::HRTIMER_WAKEUP
+                {
+                    out.thread(Woken { pid: event.pid, due, armed, fired: event.ts }, event, system);
+                }
+            }
+            Hrtimer::Expire { timer, function, now } => {
+                let offset = offsets.observe(event.ts, now);
+                let intact_since = |cpu: usize| system.cpus[cpu].intact_since;
+                let start = self.started.take(timer).filter(|(armed, started)| {
+                    started.function == function
+                        && started.soft_expires <= now
+                        && *armed >= intact_since(started.cpu).max(intact_since(event.cpu))
+                });
+                let start = start.map(|(armed, started)| (started.expires + offset, armed, started.owner));
+                self.cpu(event.cpu).firing = Some(Firing { function, fired: event.ts, start, woke: None });
+                if irq_series {
+                    self.serve(event, now, start.map(|(due, armed, _)| due.max(armed)), system, out);
+                }
+            }
+            Hrtimer::ExpireExit => {
+                if let Some(firing) = self.cpu(event.cpu).firing.take() {
+                    self.fired(firing, event, system, out);
+                }
+            }
+        }
+    }
+
+    /// Makes the `irq` tick of the interrupt in which a timer due at `due` expires.
+    fn serve(&mut self, event: &Event<'_>, now: i64, due: Option<i64>, system: &mut System, out: &mut Deliveries) {
+        let has_interrupts = self.has_interrupts;
+        let (state, cpu) = (self.cpu(event.cpu), &mut system.cpus[event.cpu]);
+        let (key, end) = match (state.interrupt.take(), cpu.irq_start()) {
+            (Some(entry), _) if entry < cpu.intact_since => return,
+            (Some(entry), Some(start)) => (start, entry.max(start)),
+            (None, Some(start)) => (start, start),
+            // A soft timer runs long after its interrupt, and belongs to the `thread` series alone.
+            _ if cpu.in_softirq() || (system.has_irqs && has_interrupts) => return,
+            (Some(entry), None) => (entry, entry),
+            (None, None) if has_interrupts => return,
+            (None, None) => (now, event.ts),
+        };
+        cpu.mark_delivery();
+        if state.served.replace(key) == Some(key) {
+            return;
+        }
+        match due {
+            Some(due) if due <= end + EARLY_NS => out.irq(event.cpu, due, end),
+            None if cpu.intact_since > i64::MIN => out.unmeasurable(Series::Irq, event.cpu, None),
+            _ => {}
+        }
+    }
+
+    /// Makes a `thread` tick if the timer that has just run was a thread's own.
+    fn fired(&self, firing: Firing, event: &Event<'_>, system: &System, out: &mut Deliveries) {
+        let sleeper = firing.function == Name::HRTIMER_WAKEUP;
+        let for_a_thread = sleeper || matches!(firing.function, Name::POSIX_TIMER | Name::TIMERFD | Name::ITIMER);
+        let Some((due, armed, owner)) = firing.start.filter(|_| firing.fired >= system.cpus[event.cpu].intact_since)
+        else {
+            if for_a_thread && firing.woke.is_some() && system.cpus[event.cpu].intact_since > i64::MIN {
+                out.unmeasurable(Series::Thread, event.cpu, firing.woke);
+            }
+            return;
+        };
+        let pid = match firing.woke {
+            Some(woken) if for_a_thread || Some(woken) == owner => Some(woken),
+            // A thread that has not gone to sleep yet needs no waking.
+            None if sleeper => owner,
+            _ => None,
+        };
+        if let Some(pid) = pid.filter(|pid| system.has_switches && !self.timerlat_threads.contains(pid)) {
+            out.thread(Woken { pid, due, armed, fired: firing.fired }, event, system);
+        }
+    }
+}

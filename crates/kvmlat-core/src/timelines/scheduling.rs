@@ -1,0 +1,171 @@
+//! What the host's scheduler does to vCPU threads: sleep, wake-up, preemption and throttling.
+//!
+//! No event says "throttled". It shows when a CPU turns to idle or to a weaker task although a
+//! runnable vCPU is waiting for it.
+
+use super::{Host, Place, Sched};
+use crate::events::{Event, Hrtimer, Name, Task, What};
+
+/// Kernel priorities below this are real-time.
+const FAIR: i16 = 100;
+/// A timer explains a scheduling decision that follows it this closely.
+const SOON_NS: i64 = 1_000_000;
+
+#[derive(Debug, Default)]
+pub(super) struct Scheduling {
+    /// vCPUs that may be runnable without a CPU.
+    waiting: Vec<usize>,
+    last_deadline_timer: Option<i64>,
+    last_period_timer: Option<(i64, Name)>,
+    has_wakeups: bool,
+}
+
+impl Host {
+    /// `task_since` is when the CPU's task, as it was before `event`, was switched in.
+    #[inline]
+    pub(super) fn schedule(&mut self, event: &Event<'_>, task_since: i64) {
+        match event.what {
+            What::Switch { prev, runnable, next } => {
+                if let Some(index) = self.following(prev) {
+                    self.switch_out(index, event.ts, runnable);
+                }
+                if let Some(index) = self.following(next) {
+                    self.switch_in(index, event, prev, task_since);
+                }
+                if !self.scheduling.waiting.is_empty() {
+                    self.find_throttled(event, next);
+                }
+            }
+            What::Wake { pid, target_cpu } => {
+                self.scheduling.has_wakeups = true;
+                if let Some(index) = self.find(pid).filter(|&index| self.is_off_cpu(index)) {
+                    if matches!(self.vcpus[index].state.sched, Sched::Sleeping | Sched::Woken) {
+                        self.system.cpus[event.cpu].mark_delivery();
+                        self.vcpus[index].wake(event.ts);
+                    }
+                    if let Some(cpu) = target_cpu {
+                        self.move_to(index, cpu, event.ts);
+                    }
+                }
+            }
+            What::Migrate { pid, to } => {
+                if let Some(index) = self.find(pid).filter(|&index| self.is_off_cpu(index)) {
+                    self.move_to(index, to, event.ts);
+                }
+            }
+            What::Hrtimer(Hrtimer::Expire { function, .. }) => match function {
+                Name::DL_TASK_TIMER | Name::DL_SERVER_TIMER => self.scheduling.last_deadline_timer = Some(event.ts),
+                Name::RT_PERIOD_TIMER => self.scheduling.last_period_timer = Some((event.ts, Name::RT_THROTTLING)),
+                Name::CFS_PERIOD_TIMER => self.scheduling.last_period_timer = Some((event.ts, Name::CFS_QUOTA)),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    fn following(&mut self, task: Task) -> Option<usize> {
+        let index = self.find(task.pid).filter(|_| task.pid > 0)?;
+        self.vcpus[index].prio = Some(task.prio);
+        Some(index)
+    }
+
+    fn is_off_cpu(&self, index: usize) -> bool {
+        let state = self.vcpus[index].state;
+        state.place != Place::Unknown && state.sched != Sched::Running
+    }
+
+    fn switch_out(&mut self, index: usize, ts: i64, runnable: bool) {
+        let vcpu = &mut self.vcpus[index];
+        if vcpu.state.place == Place::Unknown {
+            return;
+        }
+        (vcpu.state.sched, vcpu.waiting_since) = (if runnable { Sched::Preempted } else { Sched::Sleeping }, ts);
+        vcpu.publish(ts);
+        if runnable && !self.scheduling.waiting.contains(&index) {
+            self.scheduling.waiting.push(index);
+        }
+    }
+
+    fn switch_in(&mut self, index: usize, event: &Event<'_>, prev: Task, prev_since: i64) {
+        let (ts, cpu) = (event.ts, event.cpu as u32);
+        let period_timer = self.scheduling.last_period_timer.filter(|(fired, _)| ts - fired < SOON_NS);
+        let vcpu = &mut self.vcpus[index];
+        let (since, moved) = (vcpu.waiting_since, vcpu.state.cpu != cpu);
+        match (vcpu.state.sched, period_timer) {
+            _ if vcpu.state.place == Place::Unknown => {}
+            (Sched::Running, _) => {
+                let last = vcpu.span.map_or(ts, |(_, last)| last);
+                self.broken_pairing(index, last, ts);
+            }
+            // It was being pushed to this CPU, and the event that says so was not recorded.
+            (Sched::Throttled, _) if moved => vcpu.timeline.amend(since, |state| state.sched = Sched::Preempted),
+            (Sched::Throttled, Some((_, limit))) => vcpu.timeline.amend(since, |state| {
+                if state.sched == Sched::Throttled {
+                    state.note = limit;
+                }
+            }),
+            (Sched::Woken, _) if moved => vcpu.timeline.amend(since, |state| state.cpu = cpu),
+            (Sched::Woken, Some((fired, limit))) if prev.pid == 0 && fired - since.max(prev_since) > SOON_NS => {
+                vcpu.timeline.amend(since, |state| (state.sched, state.note) = (Sched::Throttled, limit));
+            }
+            (Sched::Sleeping, _) if !self.scheduling.has_wakeups && prev.pid != 0 && Some(prev.prio) <= vcpu.prio => {
+                (vcpu.state.sched, vcpu.state.cpu) = (Sched::Behind, cpu);
+                vcpu.publish(since.max(prev_since));
+            }
+            _ => {}
+        }
+        self.place_on_cpu(index, event.cpu, ts);
+        let vcpu = &mut self.vcpus[index];
+        if vcpu.state.place != Place::Unknown {
+            vcpu.state.halt_over |= matches!(vcpu.state.sched, Sched::Sleeping | Sched::Behind);
+            (vcpu.state.sched, vcpu.state.note) = (Sched::Running, Name::NONE);
+            vcpu.publish(ts);
+        }
+    }
+
+    fn move_to(&mut self, index: usize, cpu: usize, ts: i64) {
+        if self.vcpus[index].state.cpu as usize == cpu {
+            return;
+        }
+        if !self.system.cpu(cpu).is_current_known() {
+            // That CPU's switches may not be recorded at all, and then the vCPU runs there unseen.
+            return self.lose_vcpu(index, ts, ts, Name::OUTSIDE_TRACE);
+        }
+        self.system.watch(cpu);
+        let vcpu = &mut self.vcpus[index];
+        if vcpu.state.sched == Sched::Throttled {
+            vcpu.state.sched = Sched::Preempted;
+            vcpu.timeline.amend(vcpu.waiting_since, |state| state.sched = Sched::Preempted);
+        }
+        vcpu.state.cpu = cpu as u32;
+        vcpu.publish(ts);
+    }
+
+    fn find_throttled(&mut self, event: &Event<'_>, next: Task) {
+        let served_fair_tasks = self.scheduling.last_deadline_timer.is_some_and(|fired| event.ts - fired < SOON_NS)
+            || self.logging.version >= Some((6, 12));
+        self.scheduling.waiting.retain(|&index| {
+            let vcpu = &mut self.vcpus[index];
+            if !matches!(vcpu.state.sched, Sched::Preempted | Sched::Throttled) {
+                return false;
+            }
+            let prio = vcpu.prio.unwrap_or(FAIR);
+            let passed_over = next.pid == 0 || (prio < FAIR && next.prio > prio);
+            if vcpu.state.cpu as usize == event.cpu && passed_over {
+                let limit = match prio {
+                    ..0 => Name::DEADLINE_BUDGET,
+                    FAIR.. => Name::CFS_QUOTA,
+                    _ if next.pid != 0 && next.prio >= FAIR && served_fair_tasks => Name::FAIR_SERVER,
+                    _ => Name::RT_THROTTLING,
+                };
+                // The fair server never idles the CPU, so idling corrects an earlier guess.
+                if vcpu.state.sched == Sched::Preempted || next.pid == 0 {
+                    vcpu.timeline.amend(vcpu.waiting_since, |state| state.note = limit);
+                    (vcpu.state.sched, vcpu.state.note) = (Sched::Throttled, limit);
+                    vcpu.publish(event.ts);
+                }
+            }
+            true
+        });
+    }
+}

@@ -1,0 +1,342 @@
+//! One kernel, the host's or a guest's: its CPUs and tasks, and the holes in its trace.
+
+use rustc_hash::FxHashMap;
+use tracedat::{Format, TraceFile};
+
+use super::cpu::{Cpu, Frame, InBand, Job, NO_PRIO};
+use super::tasks::Tasks;
+use super::{Activity, Layer, Window};
+use crate::events::{CoKernel, Event, Hrtimer, Name, Names, Targets, Task, What};
+use crate::report::Kind;
+use crate::tally::NoiseKey;
+
+/// Queued work items and calls whose senders are remembered.
+const MAX_QUEUED: usize = 16_384;
+
+/// Stretches of a trace whose events are missing.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Losses {
+    pub count: u64,
+    pub ns: i64,
+    pub first: Option<i64>,
+}
+
+impl Losses {
+    pub fn add(&mut self, from: i64, until: i64) {
+        self.count += 1;
+        self.ns = self.ns.saturating_add((until - from).max(0));
+        self.first.get_or_insert(from);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct System {
+    pub cpus: Vec<Cpu>,
+    pub tasks: Tasks,
+    pub window: Window,
+    /// The first and the latest event that the analysis used.
+    pub first_ts: Option<i64>,
+    pub now: i64,
+    /// Holes that no flag announced.
+    pub holes: Losses,
+    /// Whether any `sched_switch`, and any interrupt, was seen.
+    pub has_switches: bool,
+    pub has_irqs: bool,
+    /// Under a co-kernel, interrupts nest and the pid changes with no `sched_switch`.
+    co_kernel: bool,
+    watch_all: bool,
+    senders: FxHashMap<u64, Name>,
+}
+
+impl System {
+    pub fn new(file: &TraceFile, names: &mut Names, window: Window, watch_all: bool) -> Self {
+        let pipelined = |format: &Format| {
+            ["cobalt_core", "evl"].contains(&format.system.as_str()) || format.name.starts_with("irq_pipeline")
+        };
+        Self {
+            cpus: Vec::new(),
+            tasks: Tasks::new(file, names),
+            window,
+            first_ts: None,
+            now: i64::MIN,
+            holes: Losses::default(),
+            has_switches: false,
+            has_irqs: false,
+            co_kernel: file.formats().iter().any(pipelined),
+            watch_all,
+            senders: FxHashMap::default(),
+        }
+    }
+
+    #[inline]
+    pub fn cpu(&mut self, cpu: usize) -> &mut Cpu {
+        if cpu >= self.cpus.len() {
+            let watched = self.watch_all;
+            self.cpus.resize_with(cpu + 1, || {
+                let mut cpu = Cpu::new();
+                cpu.watched = watched;
+                cpu
+            });
+        }
+        &mut self.cpus[cpu]
+    }
+
+    /// Starts keeping the timeline and the noise of a CPU.
+    pub fn watch(&mut self, cpu: usize) {
+        let cpu = self.cpu(cpu);
+        if !cpu.watched {
+            cpu.watched = true;
+            cpu.noise = Some(Default::default());
+            if let Some(ts) = cpu.last_ts {
+                cpu.publish(ts);
+            }
+        }
+    }
+
+    /// Forgets a CPU's state, because its events between `from` and `until` are missing.
+    pub fn lose(&mut self, cpu: usize, from: i64, until: i64, why: Name) {
+        self.cpu(cpu).lose(from, until, why);
+    }
+
+    /// Declares a hole on `cpu` that `event` has revealed. Returns its start.
+    pub fn hole(&mut self, event: &Event<'_>, from: i64) -> i64 {
+        self.holes.add(from, event.ts);
+        self.lose(event.cpu, from, event.ts, Name::HOLE);
+        self.adopt(event);
+        from
+    }
+
+    /// Applies an event. Returns the start of a hole if the event cannot follow the ones before it.
+    #[inline]
+    pub fn apply(&mut self, event: &Event<'_>) -> Option<i64> {
+        self.first_ts.get_or_insert(event.ts);
+        self.now = event.ts;
+        let co_kernel = self.co_kernel;
+        let cpu = self.cpu(event.cpu);
+        let last_ts = cpu.last_ts;
+        let hole = match last_ts {
+            Some(from) if !follows(cpu, event, co_kernel) => Some(self.hole(event, from)),
+            _ => {
+                (cpu.previous_ts, cpu.last_ts) = (last_ts, Some(event.ts));
+                if cpu.pid == Some(event.pid) {
+                    cpu.outgoing = None;
+                } else if !cpu.switched && cpu.in_band.is_none() {
+                    self.adopt(event);
+                }
+                None
+            }
+        };
+        self.advance(event);
+        hole
+    }
+
+    /// Takes the event's own task as the current one, for want of a switch that shows it.
+    fn adopt(&mut self, event: &Event<'_>) {
+        let cpu = &mut self.cpus[event.cpu];
+        (cpu.pid, cpu.prio, cpu.work, cpu.asleep) = (Some(event.pid), NO_PRIO, Job::default(), false);
+        (cpu.task_since, cpu.work_since, cpu.last_ts) = (event.ts, event.ts, Some(event.ts));
+        cpu.publish(event.ts);
+    }
+
+    #[inline]
+    fn advance(&mut self, event: &Event<'_>) {
+        let (ts, window) = (event.ts, self.window);
+        let cpu = &mut self.cpus[event.cpu];
+        match event.what {
+            What::Switch { prev, next, .. } => self.switch(event, prev, next),
+            What::CoKernel(CoKernel::Switch { next, .. }) => self.co_switch(event, next),
+            What::Idle { state } => {
+                cpu.asleep = state.is_some_and(|state| state > 0);
+                cpu.publish(ts);
+            }
+            What::IrqEntry { name, detail, device, paired: true } => {
+                self.has_irqs = true;
+                cpu.asleep = false;
+                let is_ipi = !device && !name.is_timer_irq();
+                let base =
+                    if is_ipi { std::mem::take(&mut cpu.ipi) } else { Job { function: detail, sender: Name::NONE } };
+                match cpu.irqs.last_mut() {
+                    // Dovetail and arm64 wrap a CPU's own interrupts in a generic handler.
+                    Some(wrapper) if wrapper.device && !device => {
+                        (wrapper.name, wrapper.base) = (name, base);
+                        cpu.timeline
+                            .amend(wrapper.start, |activity| (activity.name, activity.detail) = (name, base.function));
+                    }
+                    _ => cpu.enter_irq(Frame::new(name, ts, base, device)),
+                }
+                cpu.publish(ts);
+            }
+            What::IrqExit { device } if cpu.irqs.last().is_some_and(|frame| frame.device == device) => {
+                cpu.leave_irq(ts, window);
+                cpu.publish(ts);
+            }
+            What::SoftirqEntry { name } => {
+                cpu.softirq = Some(Frame::new(name, ts, Job::default(), false));
+                cpu.publish(ts);
+            }
+            What::SoftirqExit => {
+                cpu.leave_softirq(ts, window);
+                cpu.publish(ts);
+            }
+            What::Hrtimer(Hrtimer::Expire { function, .. }) => cpu.call(Some(Job { function, sender: Name::NONE }), ts),
+            What::CallEntry { function, key } => {
+                cpu.call(Some(Job { function, sender: self.senders.remove(&key).unwrap_or_default() }), ts);
+            }
+            What::CallExit | What::Hrtimer(Hrtimer::ExpireExit) => cpu.call(None, ts),
+            What::WorkStart { function, key } => self.start_work(event, function, key),
+            What::WorkEnd => cpu.work_open = false,
+            What::Queue { key } => {
+                if self.senders.len() >= MAX_QUEUED {
+                    self.senders.clear();
+                }
+                self.senders.insert(key, self.sender(event));
+            }
+            What::Ipi { targets, callback } => {
+                self.send_ipi(targets, Job { function: callback, sender: self.sender(event) })
+            }
+            What::Nmi { handler, ns } => {
+                // An NMI cannot have begun before the CPU's previous event.
+                let start = (ts - ns).max(cpu.previous_ts.unwrap_or(i64::MIN));
+                if cpu.watched {
+                    let nmi = Activity {
+                        layer: Layer::Nmi,
+                        name: Name::NMI,
+                        detail: handler,
+                        sender: Name::NONE,
+                        ..cpu.activity()
+                    };
+                    cpu.timeline.set(start, nmi);
+                    cpu.publish(ts);
+                }
+                let key = NoiseKey { kind: Kind::HostNmi, name: Name::NMI, detail: handler, vcpu: None };
+                cpu.tally(key, Name::NONE, start, ts, window);
+            }
+            _ => {}
+        }
+    }
+
+    fn switch(&mut self, event: &Event<'_>, prev: Task, next: Task) {
+        self.has_switches = true;
+        let (ts, window) = (event.ts, self.window);
+        let cpu = &mut self.cpus[event.cpu];
+        cpu.tally_task(prev.name, ts, window);
+        if prev.pid != 0 {
+            let record = self.tasks.record(prev.pid);
+            record.name = prev.name;
+            record.total_ns = record.total_ns.saturating_add(window.overlap(cpu.task_since, ts));
+            // PREEMPT_RT runs softirqs in tasks, which can be preempted.
+            let softirq = cpu.softirq.map_or(Name::NONE, |frame| frame.name);
+            record.suspended = (if cpu.work_open { cpu.work } else { Job::default() }, softirq);
+        }
+        cpu.leave_softirq(ts, window);
+        cpu.work = Job::default();
+        if next.pid != 0 {
+            let record = self.tasks.record(next.pid);
+            record.name = next.name;
+            record.switches += u64::from(window.contains(ts));
+            let (work, softirq) = std::mem::take(&mut record.suspended);
+            cpu.work = work;
+            cpu.softirq = (softirq != Name::NONE).then(|| Frame::new(softirq, ts, Job::default(), false));
+        }
+        cpu.irqs.clear();
+        cpu.work_open = cpu.work.function != Name::NONE;
+        (cpu.pid, cpu.prio, cpu.outgoing, cpu.in_band) = (Some(next.pid), next.prio, Some(prev.pid), None);
+        (cpu.switched, cpu.asleep, cpu.task_since) = (true, false, ts);
+        cpu.publish(ts);
+    }
+
+    fn co_switch(&mut self, event: &Event<'_>, next: Task) {
+        let cpu = &mut self.cpus[event.cpu];
+        if let Some(pid) = cpu.pid.filter(|&pid| pid > 0) {
+            let record = self.tasks.record(pid);
+            record.total_ns = record.total_ns.saturating_add(self.window.overlap(cpu.task_since, event.ts));
+        }
+        if next.pid > 0 {
+            let record = self.tasks.record(next.pid);
+            record.name = next.name;
+            record.switches += u64::from(self.window.contains(event.ts));
+            if cpu.in_band.is_none() {
+                let (softirq, irq) = (cpu.softirq.take(), cpu.irqs.pop());
+                cpu.in_band = Some(InBand { pid: cpu.pid.unwrap_or(event.pid), prio: cpu.prio, softirq, irq });
+            }
+            cpu.irqs.clear();
+            (cpu.pid, cpu.prio) = (Some(next.pid), next.prio);
+        } else if let Some(linux) = cpu.in_band.take() {
+            (cpu.pid, cpu.prio, cpu.softirq) = (Some(linux.pid), linux.prio, linux.softirq);
+            cpu.irqs.clear();
+            cpu.irqs.extend(linux.irq);
+        }
+        (cpu.asleep, cpu.task_since) = (false, event.ts);
+        cpu.publish(event.ts);
+    }
+
+    fn start_work(&mut self, event: &Event<'_>, function: Name, key: u64) {
+        let work = Job { function, sender: self.senders.remove(&key).unwrap_or_default() };
+        let cpu = &mut self.cpus[event.cpu];
+        if cpu.work.function == Name::NONE {
+            // The worker was switched in for this item, so its time until now is the item's too.
+            cpu.timeline.amend(cpu.work_since, |activity| {
+                if activity.layer == Layer::Task {
+                    (activity.detail, activity.sender) = (work.function, work.sender);
+                }
+            });
+        } else {
+            cpu.tally_task(self.tasks.name(event.pid), event.ts, self.window);
+        }
+        (cpu.work, cpu.work_open) = (work, true);
+        cpu.publish(event.ts);
+    }
+
+    fn send_ipi(&mut self, targets: Targets<'_>, job: Job) {
+        match targets {
+            Targets::One(cpu) => self.cpu(cpu).ipi = job,
+            Targets::Mask(mask) => {
+                for (index, cpu) in self.cpus.iter_mut().enumerate() {
+                    if mask.get(index / 8).is_some_and(|byte| byte & (1 << (index % 8)) != 0) {
+                        cpu.ipi = job;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Who logs `event`: an interrupt, a work function or a task. An interrupted task is innocent.
+    fn sender(&self, event: &Event<'_>) -> Name {
+        let activity = self.cpus[event.cpu].activity();
+        match activity.layer {
+            Layer::Irq if activity.device => activity.name,
+            Layer::Irq | Layer::Softirq => activity.detail.or(activity.name),
+            _ if event.in_interrupt => Name::AN_INTERRUPT,
+            _ => activity.detail.or(self.tasks.name(event.pid)),
+        }
+    }
+
+    /// Accounts for the tasks that are still running at the end of the trace.
+    pub fn finish(&mut self) {
+        for cpu in self.cpus.iter_mut().filter(|cpu| cpu.switched) {
+            if let Some((pid, end)) = cpu.pid.zip(cpu.last_ts) {
+                let record = self.tasks.record(pid);
+                record.total_ns = record.total_ns.saturating_add(self.window.overlap(cpu.task_since, end));
+                cpu.tally_task(self.tasks.name(pid), end, self.window);
+            }
+        }
+    }
+}
+
+/// Whether `event` can be the next event on `cpu`.
+#[inline]
+fn follows(cpu: &Cpu, event: &Event<'_>, co_kernel: bool) -> bool {
+    if co_kernel {
+        return match (event.what, cpu.in_band) {
+            (What::CoKernel(CoKernel::Switch { prev_pid, .. }), Some(_)) => cpu.pid == Some(prev_pid),
+            _ => true,
+        };
+    }
+    let is_current = |pid| !cpu.switched || cpu.pid == Some(pid);
+    let pairs = match event.what {
+        What::Switch { prev, .. } => return is_current(prev.pid) && cpu.irqs.is_empty(),
+        What::IrqEntry { device, paired: true, .. } => cpu.irqs.last().is_none_or(|open| open.device && !device),
+        _ => true,
+    };
+    pairs && (is_current(event.pid) || event.pid < 0 || cpu.outgoing == Some(event.pid))
+}

@@ -1,0 +1,211 @@
+//! One vCPU, which is one host thread: where it is, and whether the host lets it run.
+//!
+//! ```text
+//!         kvm_exit   switch out     waking    switch in      kvm_entry
+//! place   Guest | Kvm (or Vmm, after kvm_userspace_exit)       | Guest
+//! sched     Running   |  Sleeping  |  Woken   |    Running
+//! ```
+//!
+//! AMD before Linux 6.5, Intel in 5.4 and arm64 log `kvm_exit` only after interrupts and preemption
+//! are back on. So any host event in guest time opens an exit, and `kvm_exit` names it later.
+
+use super::{Timeline, Window};
+use crate::events::{ExitCode, ExitId, ExitTable, Name, Pid, Touch};
+use crate::report::VcpuTime;
+
+/// Whose code the thread is in.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Place {
+    #[default]
+    Unknown,
+    Guest,
+    Kvm,
+    Vmm,
+}
+
+/// The host scheduler's view of the thread. Without scheduler events it is always `Running`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Sched {
+    #[default]
+    Running,
+    Sleeping,
+    /// Halted behind a stronger task, in a trace that does not record wake-ups.
+    Behind,
+    Woken,
+    Preempted,
+    Throttled,
+}
+
+/// One segment of a vCPU's timeline.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct VcpuState {
+    pub place: Place,
+    pub sched: Sched,
+    /// Whether the halt in progress is over, so that KVM is on its way back in.
+    pub halt_over: bool,
+    /// The host CPU that it runs on, waits for, or last ran on.
+    pub cpu: u32,
+    pub exit: ExitId,
+    /// Why the place is unknown, or which limit throttles it.
+    pub note: Name,
+}
+
+/// An exit that has not met its entry.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct OpenExit {
+    pub start: i64,
+    pub cpu: u32,
+    /// `None` until a late `kvm_exit` tells.
+    pub code: Option<ExitCode>,
+    pub touch: Touch,
+    /// Its latest KVM event.
+    pub last_ts: i64,
+    /// Whether interrupts came on, which rules out KVM's fast path.
+    pub slow: bool,
+}
+
+/// An exit that is over, or whose end will never be known.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ClosedExit {
+    pub id: ExitId,
+    pub start: i64,
+    pub end: Option<i64>,
+    pub cpu: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Vcpu {
+    pub tid: Pid,
+    pub vcpu_id: Option<u32>,
+    pub prio: Option<i16>,
+    pub state: VcpuState,
+    pub timeline: Timeline<VcpuState>,
+    /// While the guest's deadline has passed and the host's timer has not fired: that timer's CPU.
+    pub late_timer: Timeline<Option<u32>>,
+    pub exit: Option<OpenExit>,
+    pub last_entry: Option<i64>,
+    /// None of its events is missing from this time on.
+    pub intact_since: i64,
+    /// When `state.sched` last left `Running` or `Sleeping`.
+    pub waiting_since: i64,
+    pub host_cpus: Vec<u32>,
+    pub migrations: u64,
+    pub time: VcpuTime,
+    /// Its first and latest KVM event.
+    pub span: Option<(i64, i64)>,
+    ran_on: Option<u32>,
+}
+
+impl Vcpu {
+    pub(super) fn new(tid: Pid) -> Self {
+        Self {
+            tid,
+            vcpu_id: None,
+            prio: None,
+            state: VcpuState { note: Name::OUTSIDE_TRACE, ..VcpuState::default() },
+            timeline: Timeline::default(),
+            late_timer: Timeline::default(),
+            exit: None,
+            last_entry: None,
+            intact_since: i64::MIN,
+            waiting_since: i64::MIN,
+            host_cpus: Vec::new(),
+            migrations: 0,
+            time: VcpuTime::default(),
+            span: None,
+            ran_on: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn publish(&mut self, ts: i64) {
+        self.timeline.set(ts, self.state);
+    }
+
+    /// Notes that the thread is on `cpu` at `ts`.
+    #[inline]
+    pub(super) fn runs_on(&mut self, cpu: u32, ts: i64, window: Window) {
+        self.state.cpu = cpu;
+        if self.ran_on != Some(cpu) {
+            self.migrations += u64::from(self.ran_on.is_some() && window.contains(ts));
+            self.ran_on = Some(cpu);
+            if let Err(position) = self.host_cpus.binary_search(&cpu) {
+                self.host_cpus.insert(position, cpu);
+            }
+        }
+    }
+
+    pub(super) fn open_exit(&mut self, ts: i64) -> &mut OpenExit {
+        let cpu = self.state.cpu;
+        self.state = VcpuState { place: Place::Kvm, cpu, ..VcpuState::default() };
+        self.publish(ts);
+        self.exit.insert(OpenExit { start: ts, cpu, code: None, touch: Touch::Nothing, last_ts: ts, slow: false })
+    }
+
+    /// Gives the exit in progress, from its start, the name that its events so far add up to.
+    #[inline]
+    pub(super) fn name_exit(&mut self, id: ExitId) {
+        if let Some(exit) = self.exit.filter(|_| self.state.exit != id) {
+            self.state.exit = id;
+            self.timeline.amend(exit.start, |state| state.exit = id);
+        }
+    }
+
+    /// Ends the exit in progress. One that no event has named is not reported.
+    pub(super) fn close_exit(&mut self, end: Option<i64>) -> Option<ClosedExit> {
+        let exit = self.exit.take()?;
+        exit.code.map(|_| ClosedExit { id: self.state.exit, start: exit.start, end, cpu: exit.cpu })
+    }
+
+    pub(super) fn enter_guest(&mut self, ts: i64) {
+        self.state = VcpuState { place: Place::Guest, cpu: self.state.cpu, ..VcpuState::default() };
+        self.last_entry = Some(ts);
+        self.publish(ts);
+    }
+
+    /// Makes a sleeping thread runnable.
+    pub fn wake(&mut self, ts: i64) {
+        if self.state.sched == Sched::Sleeping {
+            (self.state.sched, self.state.halt_over, self.waiting_since) = (Sched::Woken, true, ts);
+            self.publish(ts);
+        }
+    }
+
+    /// Notes that a halt is over, even if the thread never slept.
+    pub fn end_halt(&mut self, ts: i64) {
+        if self.exit.is_some() && !self.state.halt_over {
+            self.state.halt_over = true;
+            self.publish(ts);
+        }
+    }
+
+    /// Notes that the host's timer for the guest, due at `due`, fired on `cpu` at `fired`.
+    pub fn timer_fired(&mut self, due: i64, fired: i64, cpu: u32) {
+        if due < fired {
+            self.late_timer.set(due, Some(cpu));
+            self.late_timer.set(fired, None);
+        }
+    }
+
+    /// Forgets the state, because events between `from` and `until` are missing.
+    pub(super) fn lose(&mut self, from: i64, until: i64, why: Name) -> Option<ClosedExit> {
+        let closed = self.close_exit(None);
+        self.state = VcpuState { cpu: self.state.cpu, note: why, ..VcpuState::default() };
+        (self.intact_since, self.last_entry) = (until, None);
+        self.publish(from);
+        closed
+    }
+}
+
+/// Adds `ns` spent in `state` to a vCPU's account.
+pub(super) fn account(time: &mut VcpuTime, state: VcpuState, ns: i64, exits: &ExitTable) {
+    let share = match (state.place, state.sched) {
+        (Place::Unknown, _) => &mut time.unknown_ns,
+        (Place::Guest, _) => &mut time.guest_ns,
+        (_, Sched::Woken | Sched::Preempted | Sched::Throttled) => &mut time.waiting_ns,
+        _ if exits.get(state.exit).is_idle() => &mut time.idle_ns,
+        (Place::Kvm, _) => &mut time.exit_ns,
+        (Place::Vmm, _) => &mut time.userspace_ns,
+    };
+    *share = share.saturating_add(ns);
+}
