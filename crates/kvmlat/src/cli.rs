@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::Status;
+use crate::{Status, commands};
 
 /// Explains why a KVM guest's timer was late, and what to change.
 #[derive(Debug, Parser)]
@@ -13,11 +13,19 @@ pub struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {}
+enum Command {
+    /// Explain the late timer ticks of a recording
+    Report(commands::report::Args),
+    /// Tell the story of one spike
+    Explain(commands::explain::Args),
+}
 
 impl Cli {
     /// Runs the chosen command.
     pub fn run(self) -> anyhow::Result<Status> {
-        match self.command {}
+        match self.command {
+            Command::Report(args) => commands::report::run(args),
+            Command::Explain(args) => commands::explain::run(args),
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 mod chart;
 mod cli;
+mod commands;
+mod input;
 mod output;
 mod render;
 mod terminal;

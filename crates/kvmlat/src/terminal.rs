@@ -27,13 +27,18 @@ pub const NORMAL: Style = Style::new();
 pub fn plain(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unsafe(c) {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
         }
     }
     safe
+}
+
+/// Whether a terminal would obey `c` instead of showing it.
+pub fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Like [`plain`], for a message that has line breaks of its own.
@@ -86,15 +91,15 @@ impl Page {
         let _ = writeln!(self.0, "{}", plain(text).trim_end());
     }
 
-    /// An indented table. A column whose heading starts with `>` is aligned to the right and never
-    /// wrapped; the others wrap to fit the page. Without any heading text there is no heading row.
+    /// An indented table. A heading that starts with `>` or `<` makes a column that is aligned to that
+    /// side and never wrapped; the others wrap to fit the page. Without any heading text there is no heading row.
     pub fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
         let mut table = Table::new();
         table
             .load_preset(presets::NOTHING)
             .set_content_arrangement(ContentArrangement::Dynamic)
             .set_width(WIDTH as u16);
-        let titles: Vec<_> = headings.iter().map(|heading| plain(heading.trim_start_matches('>'))).collect();
+        let titles: Vec<_> = headings.iter().map(|heading| plain(heading.trim_start_matches(['>', '<']))).collect();
         if titles.iter().any(|title| !title.is_empty()) {
             table.set_header(titles);
         }
@@ -105,6 +110,8 @@ impl Page {
             column.set_padding((2, 0));
             if heading.starts_with('>') {
                 column.set_cell_alignment(CellAlignment::Right);
+            }
+            if heading.starts_with(['>', '<']) {
                 column.set_constraint(comfy_table::ColumnConstraint::ContentWidth);
             }
         }

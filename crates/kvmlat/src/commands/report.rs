@@ -1,0 +1,47 @@
+//! `kvmlat report`: the answer for one recording.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::input::{self, TraceArgs};
+use crate::output::OutputArgs;
+use crate::{Status, render};
+
+const EXAMPLES: &str = "\
+Examples:
+  kvmlat report trace.dat                      # finds the guest's file beside it
+  kvmlat report recording/ --threshold 20us --task my-control-loop
+  kvmlat report trace.dat --format json -o report.json
+  trace-cmd report -t | kvmlat report -        # text works too";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A recording's directory, or trace files: trace.dat or text, with - for stdin
+    #[arg(value_name = "TRACE", default_value = "trace.dat")]
+    traces: Vec<PathBuf>,
+    /// What to write
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    trace: TraceArgs,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    args.output.check()?;
+    let analysis = input::analyse(&args.traces, &args.trace.options())?;
+    args.output.write(&match args.format {
+        Format::Text => render::text::report(analysis.report()),
+        Format::Json => render::json::pretty(analysis.report()),
+    })?;
+    Ok(Status::Done)
+}

@@ -1,0 +1,117 @@
+//! The flags of every command that reads traces, and the analysis behind a progress bar.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use kvmlat_core::report::Spike;
+use kvmlat_core::units::{counted, duration, parse_duration};
+use kvmlat_core::{Analysis, Moment, Options, Recording, host};
+
+/// An analysis that is over sooner shows no progress bar.
+const QUIET_TIME: Duration = Duration::from_millis(400);
+/// Every kept spike is held in memory. Exports stream all of them.
+const MAX_TOP: u32 = 100_000;
+
+/// A list of CPUs as one value of one flag.
+#[derive(Debug, Clone)]
+struct CpuList(Vec<u32>);
+
+/// What to count in a trace.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Reading traces")]
+pub struct TraceArgs {
+    /// A tick later than this is a spike [default: 50us, or five times a median above that]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    threshold: Option<i64>,
+    /// Judge by the wake-ups of this guest task [default: a latency tester, else the interrupt]
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// Count only what vCPUs did on these host CPUs, such as 4 or 2,4-7
+    #[arg(long, value_name = "LIST", value_parser = |list: &str| host::parse_cpu_list(list).map(CpuList))]
+    cpu: Option<CpuList>,
+    /// Put this VM first, by its name or a vCPU's thread id
+    #[arg(long, value_name = "NAME")]
+    guest: Option<String>,
+    /// How many of the worst spikes to list
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_TOP)))]
+    top: u32,
+    /// Count nothing before this: a timestamp (22149.95) or a time after the start (1.5s)
+    #[arg(long, value_name = "WHEN")]
+    since: Option<Moment>,
+    /// Count nothing from this on, written like --since
+    #[arg(long, value_name = "WHEN")]
+    until: Option<Moment>,
+    /// The TSC's frequency, for a trace in raw cycles [default: fitted from timer events]
+    #[arg(long, value_name = "KHZ", value_parser = clap::value_parser!(u64).range(1_000..100_000_000))]
+    tsc_khz: Option<u64>,
+    /// Threads to read with; the result is the same for any number [default: up to 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
+    threads: Option<u16>,
+}
+
+impl TraceArgs {
+    /// The flags as the analysis takes them.
+    pub fn options(&self) -> Options {
+        Options {
+            threshold_ns: self.threshold,
+            task: self.task.clone(),
+            cpus: self.cpu.clone().map(|list| list.0).unwrap_or_default(),
+            guest: self.guest.clone(),
+            top: self.top as usize,
+            since: self.since,
+            until: self.until,
+            tsc_khz: self.tsc_khz,
+            threads: self.threads.map_or_else(|| Options::default().threads, usize::from),
+        }
+    }
+}
+
+/// Analyses the recording at `paths`. On a terminal, a long one shows its progress on stderr.
+pub fn analyse(paths: &[PathBuf], options: &Options) -> Result<Analysis> {
+    let recording = Recording::open(paths)?;
+    let (started, on_terminal) = (Instant::now(), std::io::stderr().is_terminal());
+    let mut bar = None;
+    let mut progress = |read, total| {
+        if on_terminal && started.elapsed() > QUIET_TIME {
+            bar.get_or_insert_with(|| progress_bar(total)).set_position(read);
+        }
+    };
+    Ok(Analysis::run(recording, options, &mut progress)?)
+}
+
+fn progress_bar(total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("reading {bar:40} {percent:>3}%  {eta} left");
+    ProgressBar::new(total)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// Analyses a recording, and finds the spike with this number: 1 is the first VM's worst.
+pub fn analyse_spike(paths: &[PathBuf], options: &Options, number: usize) -> Result<(Analysis, Spike)> {
+    if !(1..=MAX_TOP as usize).contains(&number) {
+        bail!("--spike {number}: spikes are numbered from 1, the worst, to at most {MAX_TOP}");
+    }
+    let analysis = analyse(paths, &Options { top: options.top.max(number), ..options.clone() })?;
+    let Some((vm, headline)) = analysis.report().vms.first().and_then(|vm| Some((vm, vm.headline()?))) else {
+        bail!("the recording has no timer ticks, and so no spikes; `kvmlat report` says what is missing");
+    };
+    let (name, threshold) = (&vm.name, duration(vm.threshold_ns));
+    match vm.spikes.get(number - 1).cloned() {
+        Some(spike) => Ok((analysis, spike)),
+        None if headline.over_threshold == 0 => {
+            let worst = duration(headline.max_ns);
+            bail!(
+                "{name} has no spike over {threshold}; its worst tick is {worst} late, so pass a --threshold below that"
+            )
+        }
+        None => {
+            let spikes = counted(headline.over_threshold, "spike");
+            bail!(
+                "--spike {number}: {name} has only {spikes} over {threshold}; choose one of those, or lower --threshold"
+            )
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The raw events around a spike, through libtraceevent where it is installed.
+
+use kvmlat_core::Analysis;
+use kvmlat_core::story::{Story, Track};
+use kvmlat_core::units::counted;
+use libtrace::Printer;
+use tracedat::{Format, Item, Reader, Record, TraceFile};
+
+use crate::terminal::Page;
+
+/// Events listed. A long spike on a busy machine has more than anyone reads.
+const MAX_EVENTS: usize = 20_000;
+
+/// The events of the CPUs in `story`, within its window.
+pub fn raw_events(analysis: &Analysis, story: &Story) -> String {
+    let on_host = story.lanes.iter().any(|lane| matches!(lane.track, Track::Vcpu { .. }));
+    let in_guest = story.lanes.iter().any(|lane| matches!(lane.track, Track::GuestCpu { .. }));
+    let host = analysis.host_stream().filter(|_| on_host).map(|stream| ("host", stream));
+    let guest = analysis.guest_stream(0).filter(|_| in_guest).map(|stream| ("guest", stream));
+    let (sides, streams): (Vec<_>, Vec<_>) = host.into_iter().chain(guest).unzip();
+    let files: Vec<_> = streams.iter().map(|stream| stream.file).collect();
+    // The formats of a text trace are made up by the reader, and have nothing to interpret.
+    let mut printers: Vec<_> =
+        files.iter().map(|file| file.meta().text.is_none().then(|| Printer::new(file).ok()).flatten()).collect();
+    let takes_part = |side: &str, cpu: u32, pid: i32| match side {
+        "host" => {
+            Some(pid) == story.spike.host_tid
+                || story.spike.host_cpu == Some(cpu)
+                || story.lanes.iter().any(|lane| lane.track == Track::HostCpu { cpu })
+        }
+        _ => cpu == story.spike.vcpu,
+    };
+
+    let mut page = Page::default();
+    page.line("");
+    page.heading("Events");
+    let mut marks = [(story.spike.due_ns, "due"), (story.spike.due_ns + story.spike.latency_ns + 1, "delivered")]
+        .into_iter()
+        .peekable();
+    let (mut reader, mut events) = (Reader::new(streams, 2), 0);
+    while let Some(item) = reader.next() {
+        let record = match item {
+            Item::Record(record) if record.ts > story.to_ns => break,
+            Item::Record(record)
+                if record.ts >= story.from_ns && takes_part(sides[record.stream], record.cpu, record.pid) =>
+            {
+                record
+            }
+            Item::Gap(gap)
+                if gap.until.is_none_or(|until| until >= story.from_ns)
+                    && takes_part(sides[gap.stream], gap.cpu, -1) =>
+            {
+                page.line(&format!("  ---- events are missing on {} CPU {}", sides[gap.stream], gap.cpu));
+                continue;
+            }
+            _ => continue,
+        };
+        while let Some((_, mark)) = marks.next_if(|(ts, _)| *ts <= record.ts) {
+            page.line(&format!("  ---- {mark}"));
+        }
+        events += 1;
+        if let Some(format) = files[record.stream].formats().by_id(record.id).filter(|_| events <= MAX_EVENTS) {
+            let text = printers[record.stream].as_mut().and_then(|printer| printer.print(&record));
+            let text = text.unwrap_or_else(|| fields(files[record.stream], format, &record));
+            let (seconds, ns) = (record.ts.div_euclid(1_000_000_000), record.ts.rem_euclid(1_000_000_000));
+            let (side, cpu, pid) = (sides[record.stream], record.cpu, record.pid);
+            page.line(&format!(
+                "  {seconds}.{ns:09} {side:<5} [{cpu:03}] {pid:>7} {}: {}",
+                format.name,
+                text.trim_end()
+            ));
+        }
+    }
+    if events > MAX_EVENTS {
+        let more = counted((events - MAX_EVENTS) as u64, "more event");
+        page.paragraph("  ", &format!("and {more}; `kvmlat export --to dat` cuts them out for trace-cmd"));
+    }
+    page.finish()
+}
+
+/// A record as `field=value` pairs.
+fn fields(file: &TraceFile, format: &Format, record: &Record<'_>) -> String {
+    let pair = |(name, field): &(String, tracedat::Field)| {
+        let value = match field.uint(record.payload) {
+            _ if field.is_text() => String::from_utf8_lossy(field.text(record.payload)?).into_owned(),
+            _ if field.is_array() => field.bytes(record.payload)?.iter().map(|byte| format!("{byte:02x}")).collect(),
+            Some(address) if name.starts_with("func") => {
+                file.symbols().resolve(address).map_or_else(|| format!("{address:#x}"), String::from)
+            }
+            Some(value) if !field.is_signed() && value > u64::from(u32::MAX) => format!("{value:#x}"),
+            _ => field.int(record.payload)?.to_string(),
+        };
+        Some(format!("{name}={value}"))
+    };
+    format
+        .fields()
+        .iter()
+        .filter(|(name, _)| !name.starts_with("common_"))
+        .filter_map(pair)
+        .collect::<Vec<_>>()
+        .join(" ")
+}

@@ -1,0 +1,141 @@
+//! One spike as a timeline of host and guest.
+
+use kvmlat_core::report::{Advice, Kind, Part, Report, Severity, Vm};
+use kvmlat_core::story::{Lane, Step, Story, Track};
+use kvmlat_core::units::{count, counted, duration, instant};
+
+use super::{answer, machine, owner};
+use crate::terminal::{BAD, Page, WARN};
+
+/// Steps listed. A longer story keeps its longest steps, and sums the runs between them.
+const STEPS: usize = 30;
+const LANE_WIDTH: i64 = 80;
+
+/// The story of the first VM's spike with this number.
+pub fn story(report: &Report, number: usize, story: &Story) -> String {
+    let mut page = Page::default();
+    let Some(vm) = report.vms.first() else { return String::new() };
+    introduce(&mut page, vm, number, story);
+    for finding in report.quality.iter().filter(|finding| finding.severity > Severity::Note) {
+        page.styled(WARN, "Warning: ", &finding.message);
+    }
+    page.gap();
+    lanes(&mut page, story);
+    page.heading("Timeline, from the deadline");
+    page.table(&[">at", ">for", "<stage", "<kind", "what"], steps(story));
+    answer::bill(&mut page, &story.spike);
+    let answers = |advice: &Advice, part: &Part| {
+        let same_work = part.kind == Kind::HostTask && (part.detail.is_some() || advice.detail.is_some());
+        advice.kind == part.kind && if same_work { advice.detail == part.detail } else { advice.name == part.name }
+    };
+    let leading = story.spike.parts.iter().filter(|part| part.ns >= story.spike.latency_ns / 10);
+    answer::advice(
+        &mut page,
+        &leading.filter_map(|part| vm.advice.iter().find(|advice| answers(advice, part))).collect::<Vec<_>>(),
+    );
+    page.finish()
+}
+
+fn introduce(page: &mut Page, vm: &Vm, number: usize, story: &Story) {
+    let spike = &story.spike;
+    let subject = match vm.headline().and_then(|headline| headline.task.as_ref()) {
+        Some(task) => format!("{task} woke"),
+        None => "the timer interrupt came".into(),
+    };
+    let total = count(vm.headline().map_or(0, |headline| headline.over_threshold));
+    let largest = spike.parts.first().map(|part| {
+        format!(
+            " The largest part, {}, was {}.",
+            duration(part.ns),
+            part.kind.describe(&part.name, part.detail.as_deref())
+        )
+    });
+    let (late, due) = (duration(spike.latency_ns), instant(spike.due_ns));
+    page.styled(
+        BAD,
+        "",
+        &format!(
+            "{}, spike {number} of {total}: {subject} {late} after its deadline at {due}.{}",
+            vm.name,
+            largest.unwrap_or_default()
+        ),
+    );
+    if let Some(vcpu) = vm.vcpus.iter().find(|vcpu| vcpu.vcpu == spike.vcpu && spike.host_tid.is_some()) {
+        let cpu = spike.host_cpu.map(|cpu| format!(", on host CPU {cpu}")).unwrap_or_default();
+        let priority = machine::priority(vcpu).unwrap_or("not recorded".into());
+        page.paragraph(
+            "",
+            &format!(
+                "vCPU {} is host thread {}{cpu}; its priority is {priority}.",
+                vcpu.vcpu,
+                spike.host_tid.unwrap_or(0)
+            ),
+        );
+    }
+    if spike.at_edge {
+        page.paragraph("", "It lies near the start or end of the recording, which can itself disturb the machine.");
+    }
+}
+
+/// A strip of letters for each track, with the deadline and the delivery marked beneath.
+fn lanes(page: &mut Page, story: &Story) {
+    let width = i128::from(story.to_ns) - i128::from(story.from_ns);
+    let at = |column: i64| (i128::from(story.from_ns) + width * i128::from(column) / i128::from(LANE_WIDTH)) as i64;
+    let mut legend: Vec<&str> = Vec::new();
+    for Lane { track, spans } in &story.lanes {
+        let mut strip = String::new();
+        for column in 0..LANE_WIDTH {
+            let overlaps =
+                spans.iter().map(|span| (span.end_ns.min(at(column + 1)) - span.start_ns.max(at(column)), span));
+            strip.push(match overlaps.filter(|(ns, _)| *ns > 0).max_by_key(|(ns, _)| *ns) {
+                None => ' ',
+                Some((_, span)) if span.kind.is_none() => '.',
+                Some((_, span)) => {
+                    let index = legend.iter().position(|label| *label == span.label).unwrap_or_else(|| {
+                        legend.push(&span.label);
+                        legend.len() - 1
+                    });
+                    letter(index)
+                }
+            });
+        }
+        let name = match track {
+            Track::HostCpu { cpu } => format!("host CPU {cpu}"),
+            Track::Vcpu { vcpu, .. } => format!("vCPU {vcpu}"),
+            Track::GuestCpu { vcpu, .. } => format!("guest CPU {vcpu}"),
+        };
+        page.line(&format!("  {name:<14}{strip}"));
+    }
+    let column = |ts: i64| (0..LANE_WIDTH).take_while(|&column| at(column + 1) <= ts).count();
+    let (due, end) = (column(story.spike.due_ns), column(story.spike.due_ns + story.spike.latency_ns));
+    page.line(&format!("  {:<14}{:due$}{:<gap$}^ delivered", "", "", "^ due", gap = end - due));
+    let entries = legend.iter().enumerate().map(|(index, label)| format!("{}\u{a0}{label}", letter(index)));
+    page.paragraph(&" ".repeat(16), &entries.chain([".\u{a0}idle".into()]).collect::<Vec<_>>().join(";  "));
+}
+
+fn letter(index: usize) -> char {
+    ('a'..='z').chain('A'..='Z').nth(index).unwrap_or('?')
+}
+
+fn steps(story: &Story) -> Vec<Vec<String>> {
+    let length = |step: &Step| step.end_ns - step.start_ns;
+    let mut ranked: Vec<_> = (0..story.steps.len()).collect();
+    ranked.sort_by_key(|&index| -length(&story.steps[index]));
+    ranked.truncate(if ranked.len() > STEPS { STEPS / 2 } else { STEPS });
+    let steps: Vec<_> = story.steps.iter().enumerate().map(|(index, step)| (ranked.contains(&index), step)).collect();
+    let row = |run: &[(bool, &Step)]| {
+        let (first, last) = (run[0].1, run[run.len() - 1].1);
+        let times =
+            [format!("+{}", duration(first.start_ns - story.spike.due_ns)), duration(last.end_ns - first.start_ns)];
+        let what = match run {
+            [_] => [
+                first.stage.as_str().into(),
+                first.kind.as_str().into(),
+                owner(&first.name, first.detail.as_deref(), None),
+            ],
+            _ => [String::new(), String::new(), counted(run.len() as u64, "short step")],
+        };
+        times.into_iter().chain(what).collect()
+    };
+    steps.chunk_by(|(a, _), (b, _)| !a && !b).map(row).collect()
+}
