@@ -1,0 +1,99 @@
+//! The results as Markdown: what was measured, then each target against it.
+
+use crate::inputs::Input;
+use crate::measure::Cost;
+
+/// Everything that was measured on one input.
+pub struct Row {
+    pub input: Input,
+    pub events: u64,
+    pub decompression_seconds: f64,
+    pub report: Cost,
+    pub one_thread: Cost,
+    pub explain: Cost,
+    /// The bare libtracecmd loop and `trace-cmd report`.
+    pub peers: Option<[Cost; 2]>,
+}
+
+impl Row {
+    fn nanoseconds_per_event(&self) -> f64 {
+        self.report.seconds * 1e9 / self.events as f64
+    }
+}
+
+fn cell(cost: Cost) -> String {
+    format!("{:.2} s, {:.0} MB", cost.seconds, cost.megabytes)
+}
+
+pub fn print_measurements(rows: &[Row]) {
+    println!(
+        "| Input | Events | `kvmlat report` | Per event | With `--threads 1` | `kvmlat explain` | Decompression alone \
+         | libtracecmd loop | `trace-cmd report` |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+    );
+    for row in rows {
+        let [bare_loop, trace_cmd] = row.peers.map_or(["not run".into(), "not run".into()], |peers| peers.map(cell));
+        println!(
+            "| {} | {:.1} M | {} | {:.0} ns | {} | {} | {:.3} s | {bare_loop} | {trace_cmd} |",
+            row.input.name(),
+            row.events as f64 / 1e6,
+            cell(row.report),
+            row.nanoseconds_per_event(),
+            cell(row.one_thread),
+            cell(row.explain),
+            row.decompression_seconds,
+        );
+    }
+}
+
+enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+pub fn print_targets(rows: &[Row]) {
+    let row = |input| rows.iter().find(|row| row.input == input);
+    let repeated = row(Input::Repeated);
+    let ratio = |a, b, of: fn(&Row) -> f64| Some(of(row(a)?) / of(row(b)?));
+    let targets = [
+        (
+            "repeated: time over decompression alone",
+            Bound::AtMost(2.5),
+            repeated.map(|row| row.report.seconds / row.decompression_seconds),
+        ),
+        (
+            "repeated: `trace-cmd report` over time",
+            Bound::AtLeast(20.0),
+            repeated.and_then(|row| Some(row.peers?[1].seconds / row.report.seconds)),
+        ),
+        (
+            "repeated-tenfold: time over repeated",
+            Bound::AtMost(11.0),
+            ratio(Input::RepeatedTenfold, Input::Repeated, |row| row.report.seconds),
+        ),
+        (
+            "many-cpus: time per event over one-vcpu",
+            Bound::AtMost(2.0),
+            ratio(Input::ManyCpus, Input::OneVcpu, Row::nanoseconds_per_event),
+        ),
+        ("pair: seconds", Bound::AtMost(0.2), row(Input::Pair).map(|row| row.report.seconds)),
+        (
+            "any input: MB for `report`",
+            Bound::AtMost(100.0),
+            rows.iter().map(|row| row.report.megabytes).reduce(f64::max),
+        ),
+        (
+            "any input: MB for `explain`",
+            Bound::AtMost(100.0),
+            rows.iter().map(|row| row.explain.megabytes).reduce(f64::max),
+        ),
+    ];
+    println!("| Figure | Target | Measured | Met |\n|---|--:|--:|---|");
+    for (figure, bound, measured) in targets {
+        let Some(measured) = measured else { continue };
+        let (target, is_met) = match bound {
+            Bound::AtMost(limit) => (format!("at most {limit}"), measured <= limit),
+            Bound::AtLeast(limit) => (format!("at least {limit}"), measured >= limit),
+        };
+        println!("| {figure} | {target} | {measured:.2} | {} |", if is_met { "yes" } else { "**no**" });
+    }
+}
