@@ -18,6 +18,23 @@ enum Command {
     Report(commands::report::Args),
     /// Tell the story of one spike
     Explain(commands::explain::Args),
+    /// Show what changed between two runs, and fail if latency got worse
+    ///
+    /// A change fails only if it is both beyond noise and larger than the tolerance, or if it breaks a
+    /// budget. Runs that are too short, too lossy or not comparable are inconclusive, and never pass.
+    Diff(commands::diff::Args),
+    /// Put runs side by side, one row each
+    ///
+    /// It reads traces, recordings, JSON from `kvmlat report` and `kvmlat probe`, columns of samples,
+    /// and the output of Xenomai's latency, latmus, cyclictest, rtla timerlat, oslat and hwlatdetect.
+    /// A figure that a file cannot give stays empty.
+    Compare(commands::compare::Args),
+    /// Write a simulated example recording, and report on it
+    ///
+    /// It needs no KVM, no trace-cmd and no root, and never replaces a file.
+    Demo(commands::demo::Args),
+    /// Write shell completions or man pages
+    Generate(commands::generate::Args),
 }
 
 impl Cli {
@@ -26,6 +43,10 @@ impl Cli {
         match self.command {
             Command::Report(args) => commands::report::run(args),
             Command::Explain(args) => commands::explain::run(args),
+            Command::Diff(args) => commands::diff::run(args),
+            Command::Compare(args) => commands::compare::run(args),
+            Command::Demo(args) => commands::demo::run(args),
+            Command::Generate(args) => commands::generate::run(args),
         }
     }
 }

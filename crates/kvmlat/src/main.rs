@@ -1,11 +1,13 @@
 //! The `kvmlat` command. This file alone turns results and errors into exit codes.
 
+mod budget;
 mod chart;
 mod cli;
 mod commands;
 mod input;
 mod output;
 mod render;
+mod runs;
 mod terminal;
 
 use std::io::{self, Write};

@@ -1,4 +1,8 @@
 //! One module per command, each with its flags and its work.
 
+pub mod compare;
+pub mod demo;
+pub mod diff;
 pub mod explain;
+pub mod generate;
 pub mod report;

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use kvmlat_core::diff;
 
+use crate::budget::{self, BudgetArgs};
 use crate::input::{self, TraceArgs};
 use crate::output::OutputArgs;
 use crate::{Status, render};
@@ -13,6 +15,7 @@ Examples:
   kvmlat report trace.dat                      # finds the guest's file beside it
   kvmlat report recording/ --threshold 20us --task my-control-loop
   kvmlat report trace.dat --format json -o report.json
+  kvmlat report trace.dat --max-latency 50us   # exits 1 if broken, 3 if it cannot tell
   trace-cmd report -t | kvmlat report -        # text works too";
 
 #[derive(Debug, clap::Args)]
@@ -28,20 +31,26 @@ pub struct Args {
     output: OutputArgs,
     #[command(flatten)]
     trace: TraceArgs,
+    #[command(flatten)]
+    budget: BudgetArgs,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     Text,
     Json,
+    /// The JSON that `kvmlat diff` needs, small enough to commit
+    Baseline,
 }
 
 pub fn run(args: Args) -> Result<Status> {
     args.output.check()?;
+    let budget = args.budget.load()?;
     let analysis = input::analyse(&args.traces, &args.trace.options())?;
     args.output.write(&match args.format {
         Format::Text => render::text::report(analysis.report()),
         Format::Json => render::json::pretty(analysis.report()),
+        Format::Baseline => render::json::dense(&diff::baseline(analysis.report())),
     })?;
-    Ok(Status::Done)
+    Ok(budget::judge(analysis.into_report(), &budget))
 }

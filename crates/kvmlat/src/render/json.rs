@@ -5,8 +5,17 @@ use serde_json::Value;
 
 /// `value` as indented JSON, with a final newline.
 pub fn pretty(value: &impl Serialize) -> String {
+    indented(value, usize::MAX)
+}
+
+/// Like [`pretty`], with each of a VM's causes, exits and series on one line, to keep a file small.
+pub fn dense(value: &impl Serialize) -> String {
+    indented(value, 4)
+}
+
+fn indented(value: &impl Serialize, deepest: usize) -> String {
     let mut text = String::new();
-    write(&serde_json::to_value(value).expect("reports have string keys and finite numbers"), 0, &mut text);
+    write(&serde_json::to_value(value).expect("reports have string keys and finite numbers"), 0, deepest, &mut text);
     text + "\n"
 }
 
@@ -15,8 +24,9 @@ fn is_numeric(value: &Value) -> bool {
     value.is_number() || value.as_array().is_some_and(|items| items.iter().all(is_numeric))
 }
 
-fn write(value: &Value, depth: usize, text: &mut String) {
+fn write(value: &Value, depth: usize, deepest: usize, text: &mut String) {
     let (brackets, members): (_, Vec<_>) = match value {
+        _ if depth == deepest => return inline(value, text),
         Value::Array(items) if !is_numeric(value) => (['[', ']'], items.iter().map(|item| (None, item)).collect()),
         Value::Object(map) if !map.is_empty() => {
             (['{', '}'], map.iter().map(|(key, item)| (Some(key), item)).collect())
@@ -31,7 +41,7 @@ fn write(value: &Value, depth: usize, text: &mut String) {
             inline(&key.as_str().into(), text);
             text.push_str(": ");
         }
-        write(item, depth + 1, text);
+        write(item, depth + 1, deepest, text);
     }
     text.push('\n');
     text.push_str(&"  ".repeat(depth));

@@ -1,5 +1,8 @@
 //! Renderers. They format what the analysis found, and find nothing themselves.
 
+pub mod compare;
+pub mod diff;
 pub mod json;
 pub mod markdown;
+pub mod overlay;
 pub mod text;

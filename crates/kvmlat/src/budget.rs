@@ -1,0 +1,76 @@
+//! The flags that turn `report`, `compare` and `diff` into gates.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use kvmlat_core::gate::{self, Budget, Outcome};
+use kvmlat_core::logs::Run;
+use kvmlat_core::report::Report;
+use kvmlat_core::units::parse_duration;
+
+use crate::{Status, terminal};
+
+/// Limits on latency, from flags or a file.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Gate")]
+pub struct BudgetArgs {
+    /// Fail if any tick is later than this, such as 50us
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    max_latency: Option<i64>,
+    /// Fail if the median is above this
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    max_p50: Option<i64>,
+    /// Fail if the 99th percentile is above this
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    max_p99: Option<i64>,
+    /// Fail if the 99.9th percentile is above this
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    max_p999: Option<i64>,
+    /// Take limits from a TOML file, with lines such as max_latency = "50us"; flags override it
+    #[arg(long, value_name = "FILE")]
+    budget: Option<PathBuf>,
+}
+
+impl BudgetArgs {
+    /// The file's limits, with those of the flags in their place.
+    pub fn load(&self) -> Result<Budget> {
+        let mut budget = Budget::default();
+        if let Some(path) = &self.budget {
+            let context = || format!("cannot read the budget {}", path.display());
+            let text = fs::read_to_string(path).with_context(context)?;
+            budget = Budget::from_toml(&text).map_err(|error| anyhow!(error)).with_context(context)?;
+            if budget == Budget::default() {
+                return Err(anyhow!("it sets nothing; add a line such as max_latency = \"50us\"").context(context()));
+            }
+        }
+        budget.max_latency_ns = self.max_latency.or(budget.max_latency_ns);
+        budget.max_p50_ns = self.max_p50.or(budget.max_p50_ns);
+        budget.max_p99_ns = self.max_p99.or(budget.max_p99_ns);
+        budget.max_p999_ns = self.max_p999.or(budget.max_p999_ns);
+        Ok(budget)
+    }
+}
+
+/// Holds a report to a budget. The result goes to stderr, so that the report is the same with it.
+pub fn judge(report: Report, budget: &Budget) -> Status {
+    let run = Run::from_report(report);
+    let checks = gate::check(&run, budget);
+    for check in &checks {
+        terminal::warn(&format!("{}: {}", check.outcome.as_str(), check.message));
+    }
+    if !checks.is_empty() {
+        run.notes.iter().for_each(|note| terminal::warn(note));
+    }
+    Outcome::of(&checks).into()
+}
+
+impl From<Outcome> for Status {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Pass => Self::Done,
+            Outcome::Inconclusive => Self::Inconclusive,
+            Outcome::Fail => Self::Failed,
+        }
+    }
+}

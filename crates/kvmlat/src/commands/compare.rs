@@ -1,0 +1,105 @@
+//! `kvmlat compare`: how far has tuning got me?
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use kvmlat_core::gate::{self, Outcome};
+
+use crate::budget::BudgetArgs;
+use crate::input::TraceArgs;
+use crate::output::{self, OutputArgs};
+use crate::render::compare::{self, Row};
+use crate::render::overlay::{self, Chart};
+use crate::runs::{self, LogArgs, Source};
+use crate::{Status, chart, terminal};
+
+const EXAMPLES: &str = "\
+Examples:
+  kvmlat compare untuned=1.log bios=2.log kernel=3.log --max-latency 50us
+  kvmlat compare before/ after/ --plot steps.svg
+  kvmlat compare cyclictest.json probe.json --format markdown
+  kvmlat compare samples.csv --unit us --column 2
+
+Exit status: 0 done, 1 a run broke the budget, 2 error, 3 a run could not be judged.";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A file or a recording's directory, as PATH or NAME=PATH; - is stdin
+    #[arg(value_name = "RUN", required = true)]
+    runs: Vec<OsString>,
+    /// How to write the table
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// Also draw the runs over each other, in a .svg or .png file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// What to draw [default: histogram, with maxima for runs that have none]
+    #[arg(long, value_enum, requires = "plot")]
+    chart: Option<Chart>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    budget: BudgetArgs,
+    #[command(flatten)]
+    trace: TraceArgs,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+    Csv,
+}
+
+/// Reads every run, writes the table, and draws the plot if one is asked for.
+pub fn run(args: Args) -> Result<Status> {
+    args.output.check()?;
+    let plot = args.plot.as_deref().map(|path| anyhow::Ok((path, chart::Format::of(path)?))).transpose()?;
+    plot.map_or(Ok(()), |(path, _)| output::check_free(path, args.output.force))?;
+    let budget = args.budget.load()?;
+    let options = args.trace.options();
+    let named: Vec<_> = args.runs.iter().map(|argument| name_and_path(argument)).collect();
+    runs::check_stdin(named.iter().map(|&(_, path)| path))?;
+
+    let mut rows: Vec<Row> = Vec::new();
+    for (name, path) in &named {
+        let shares_stem = named.iter().filter(|other| other.1.file_stem() == path.file_stem()).count() > 1;
+        let stem = path.file_stem().filter(|_| !shares_stem && !path.is_dir()).unwrap_or(path.as_os_str());
+        let run = Source::open(path, &args.log, &options)?.run(&options)?;
+        let checks = gate::check(&run, &budget);
+        rows.push(Row::new(name.unwrap_or(stem), path, run, checks, rows.first()));
+    }
+    if let Some((path, format)) = plot {
+        let figures =
+            overlay::figures(&rows, args.chart, budget.max_latency_ns, &mut |message| terminal::warn(&message))?;
+        chart::save(&figures, format, path, args.output.force)?;
+    }
+    args.output.write(&match args.format {
+        Format::Text => compare::text(&rows),
+        Format::Json => compare::json(&rows),
+        Format::Markdown => compare::markdown(&rows),
+        Format::Csv => {
+            compare::notes(&rows).iter().for_each(|note| terminal::warn(note));
+            compare::csv(&rows)?
+        }
+    })?;
+    Ok(rows.iter().filter_map(|row| row.verdict).max().unwrap_or(Outcome::Pass).into())
+}
+
+/// Splits `NAME=PATH`. Names of tuning steps, and of their files, often have an `=` of their own,
+/// so the path is the longest ending that exists.
+fn name_and_path(argument: &OsStr) -> (Option<&OsStr>, &Path) {
+    let bytes = argument.as_bytes();
+    let split = |at: usize| (Some(OsStr::from_bytes(&bytes[..at])), Path::new(OsStr::from_bytes(&bytes[at + 1..])));
+    let mut splits = (1..bytes.len()).filter(|&at| bytes[at] == b'=').map(split);
+    let whole = (None, Path::new(argument));
+    let existing = [whole].into_iter().chain(splits.clone()).find(|(_, path)| path.exists());
+    existing.or(splits.next_back()).unwrap_or(whole)
+}

@@ -1,0 +1,108 @@
+//! `kvmlat diff`: did latency get worse, and through what?
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kvmlat_core::Options;
+use kvmlat_core::diff;
+use kvmlat_core::gate::Outcome;
+use kvmlat_core::logs::Run;
+
+use crate::budget::BudgetArgs;
+use crate::input::TraceArgs;
+use crate::output::OutputArgs;
+use crate::runs::{self, LogArgs, Source};
+use crate::{Status, render};
+
+const EXAMPLES: &str = "\
+Examples:
+  kvmlat diff before/ after/
+  kvmlat report before/ --format baseline -o baseline.json
+  kvmlat diff baseline.json after/ --max-latency 50us --format junit -o latency.xml
+  kvmlat diff old-cyclictest.txt new-cyclictest.txt
+
+Exit status: 0 pass, 1 regression, 2 error, 3 inconclusive.";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The baseline: a trace, a recording's directory, a saved JSON report or a latency log
+    base: PathBuf,
+    /// The run to judge, of any of the same kinds
+    new: PathBuf,
+    /// How to write the result
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    budget: BudgetArgs,
+    /// Fail on any spike from a cause that BASE lacks
+    #[arg(long, help_heading = "Gate")]
+    no_new_cause: bool,
+    /// Growth that is too small to matter [default: 25%]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, help_heading = "Gate")]
+    tolerance: Option<u32>,
+    #[command(flatten)]
+    trace: TraceArgs,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+    Junit,
+}
+
+fn percentage(text: &str) -> Result<u32, String> {
+    text.trim_end_matches('%').parse().map_err(|_| "write a whole percentage, such as 25%".into())
+}
+
+/// Compares the two runs and writes the result.
+pub fn run(args: Args) -> Result<Status> {
+    args.output.check()?;
+    runs::check_stdin([args.base.as_path(), &args.new])?;
+    let mut budget = args.budget.load()?;
+    budget.no_new_cause |= args.no_new_cause;
+    budget.tolerance = args.tolerance.or(budget.tolerance);
+
+    let mut options = args.trace.options();
+    let base = Source::open(&args.base, &args.log, &options)?;
+    let new = Source::open(&args.new, &args.log, &options)?;
+    // A saved report cannot be analysed again, so a trace beside it follows its choices.
+    let saved = [&base, &new].into_iter().find_map(|source| source.read().filter(|run| run.vm().is_some()));
+    options.threshold_ns = options.threshold_ns.or(saved.map(diff::threshold));
+    let base = like(&base, saved, &options)?;
+    options.threshold_ns = options.threshold_ns.or(Some(diff::threshold(&base)));
+    let new = like(&new, Some(&base), &options)?;
+
+    let diff = diff::diff(&base, &new, options.threshold_ns, &budget);
+    let sides = render::diff::Sides::new([&args.base, &args.new], [&base, &new]);
+    args.output.write(&match args.format {
+        Format::Text => render::diff::text(&diff, &sides),
+        Format::Json => render::diff::json(&diff, &sides),
+        Format::Markdown => render::diff::markdown(&diff, &sides),
+        Format::Junit => render::diff::junit(&diff, &sides),
+    })?;
+    Ok(Outcome::of(&diff.checks).into())
+}
+
+/// The run of `source`. A trace takes the headline task of `other`, if it has that task at all.
+fn like(source: &Source, other: Option<&Run>, options: &Options) -> Result<Run> {
+    let run = source.run(options)?;
+    let task = |run: &Run| run.vm()?.headline()?.task.clone();
+    let wanted = other.and_then(task).filter(|_| options.task.is_none() && source.read().is_none());
+    if wanted.is_some()
+        && wanted != task(&run)
+        && run.vm().iter().flat_map(|vm| &vm.latency).any(|series| series.task == wanted)
+    {
+        let mut options = options.clone();
+        options.task = wanted;
+        return source.run(&options);
+    }
+    Ok(run)
+}

@@ -1,0 +1,208 @@
+//! The table of `kvmlat compare`, as text, Markdown, CSV or JSON.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use anyhow::Result;
+use kvmlat_core::gate::{Check, Outcome};
+use kvmlat_core::logs::{Figure, Measure, Run};
+use kvmlat_core::units;
+use serde::Serialize;
+
+use super::{json, markdown};
+use crate::terminal::{self, Page};
+
+/// One run of the table.
+#[derive(Debug, Serialize)]
+pub struct Row {
+    /// What the user calls it.
+    pub name: String,
+    path: String,
+    /// Its figures.
+    #[serde(flatten)]
+    pub run: Run,
+    /// Its maximum over the first run's.
+    ratio: Option<f64>,
+    /// How it did against the budget, if there is one.
+    pub verdict: Option<Outcome>,
+    checks: Vec<Check>,
+}
+
+impl Row {
+    /// A row under `first`, or the first row itself.
+    pub fn new(name: &OsStr, path: &Path, run: Run, checks: Vec<Check>, first: Option<&Row>) -> Self {
+        let reference = first.map_or(run.max_ns, |first| first.run.max_ns).filter(|&ns| ns > 0);
+        Self {
+            name: name.to_string_lossy().into(),
+            path: path.to_string_lossy().into(),
+            ratio: run.max_ns.zip(reference).map(|(max, first)| max as f64 / first as f64),
+            verdict: (!checks.is_empty()).then(|| Outcome::of(&checks)),
+            run,
+            checks,
+        }
+    }
+
+    /// Its durations in the table's order, each with the mark of an inexact one.
+    fn durations(&self) -> [(Option<i64>, &'static str); 6] {
+        let run = &self.run;
+        let bound = self.mark(Figure::Percentiles);
+        [
+            (run.min_ns, ""),
+            (run.mean_ns, self.mark(Figure::Mean)),
+            (run.p99_ns, bound),
+            (run.p999_ns, bound),
+            (run.max_ns, ""),
+            (run.stdev_ns, self.mark(Figure::Stdev)),
+        ]
+    }
+
+    fn mark(&self, figure: Figure) -> &'static str {
+        match figure {
+            _ if !self.run.estimates.contains(&figure) => "",
+            Figure::Percentiles => "≤",
+            _ => "~",
+        }
+    }
+}
+
+/// The table for people. Every duration is in microseconds, to the last digit that the file has.
+fn table(rows: &[Row]) -> (Vec<&'static str>, Vec<Vec<String>>) {
+    let mut headings =
+        vec!["run", ">count", ">min", ">mean", ">p99", ">p99.9", ">max", ">stdev", ">overruns", ">ratio"];
+    if rows.iter().any(|row| row.verdict.is_some()) {
+        headings.push(">budget");
+    }
+    let whole = |column: usize| rows.iter().filter_map(|row| row.durations()[column].0).all(|ns| ns % 1_000 == 0);
+    let cells = |row: &Row| {
+        let mut cells = vec![row.name.clone()];
+        cells.push(
+            row.run.count.map_or(String::new(), |count| format!("{}{}", row.mark(Figure::Count), units::count(count))),
+        );
+        for (column, (ns, mark)) in row.durations().into_iter().enumerate() {
+            let decimals = if whole(column) { 0 } else { 3 };
+            cells.push(ns.map_or(String::new(), |ns| format!("{mark}{:.decimals$}", ns as f64 / 1e3)));
+        }
+        cells.push(row.run.overruns.map_or(String::new(), units::count));
+        cells.push(row.ratio.map_or(String::new(), ratio));
+        cells.extend(
+            row.verdict.map(|verdict| if verdict == Outcome::Inconclusive { "?" } else { verdict.as_str() }.into()),
+        );
+        cells
+    };
+    (headings, rows.iter().map(cells).collect())
+}
+
+/// A ratio with at least two digits that matter.
+pub fn ratio(ratio: f64) -> String {
+    let decimals = match ratio {
+        0.0 | 99.95.. => 0,
+        9.995.. => 1,
+        0.0995.. => 2,
+        0.00995.. => 3,
+        _ => 4,
+    };
+    format!("{ratio:.decimals$}×")
+}
+
+fn legend(cells: &[Vec<String>]) -> String {
+    let mut legend = String::from("Times are in µs. The ratio is of the maximum to the first run's.");
+    for (mark, meaning) in
+        [('≤', " ≤ is the upper edge of a bin."), ('~', " ~ is an estimate."), ('?', " ? is inconclusive.")]
+    {
+        if cells.iter().flat_map(|row| &row[1..]).any(|cell| cell.starts_with(mark)) {
+            legend += meaning;
+        }
+    }
+    legend
+}
+
+/// What a reader of the table should know, one sentence each.
+pub fn notes(rows: &[Row]) -> Vec<String> {
+    let stated = || rows.iter().map(|row| row.run.measures).filter(|&measures| measures != Measure::Unstated);
+    let usual = stated().next();
+    let mut notes = Vec::new();
+    for row in rows {
+        let run = &row.run;
+        let unlike = usual.filter(|&usual| run.measures != usual && run.measures != Measure::Unstated);
+        let unlike = unlike.map(|usual| format!("it measures {}, not {}", run.measures.describe(), usual.describe()));
+        // A single broken limit on the maximum is plain from the table.
+        let unclear = row.checks.iter().filter(|check| match check.outcome {
+            Outcome::Pass => false,
+            Outcome::Fail => check.name != "max_latency",
+            Outcome::Inconclusive => true,
+        });
+        let flaws = run.flaws.iter().filter(|_| row.checks.is_empty());
+        let own = unlike.iter().chain(flaws).chain(unclear.map(|check| &check.message)).chain(&run.notes);
+        notes.extend(own.map(|note| format!("{}: {}.", row.name, note.trim_end_matches('.'))));
+    }
+    notes
+}
+
+/// For a terminal.
+pub fn text(rows: &[Row]) -> String {
+    let (mut headings, cells) = table(rows);
+    let mut page = Page::default();
+    // A name is never wrapped: a row that is too wide is easier to read than one that is broken.
+    let width = cells.iter().map(|row| textwrap::core::display_width(&terminal::plain(&row[0]))).max().unwrap_or(0);
+    headings[0] = "";
+    let columns: Vec<_> = (1..headings.len())
+        .map(|column| {
+            cells.iter().map(|row| row[column].chars().count()).chain([headings[column].len() - 1]).max().unwrap_or(0)
+        })
+        .collect();
+    let titles: Vec<String> = headings.iter().map(|heading| heading.trim_start_matches('>').into()).collect();
+    for row in [&titles].into_iter().chain(&cells) {
+        let padding = " ".repeat(width - textwrap::core::display_width(&terminal::plain(&row[0])));
+        let figures = row[1..].iter().zip(&columns).map(|(cell, &width)| format!("  {cell:>width$}"));
+        page.line(&format!("{}{padding}{}", row[0], figures.collect::<String>()));
+    }
+    page.gap();
+    page.paragraph("", &legend(&cells));
+    notes(rows).iter().for_each(|note| page.paragraph("- ", note));
+    page.finish()
+}
+
+/// For a pull request or a lab book.
+pub fn markdown(rows: &[Row]) -> String {
+    let (headings, cells) = table(rows);
+    let legend = markdown::escape(&legend(&cells));
+    let notes: String = notes(rows).iter().map(|note| format!("- {}\n", markdown::escape(note))).collect();
+    format!("{}\n{legend}\n{}{notes}", markdown::table(&headings, cells), if notes.is_empty() { "" } else { "\n" })
+}
+
+/// For a program.
+pub fn json(rows: &[Row]) -> String {
+    #[derive(Serialize)]
+    struct Table<'a> {
+        schema: u32,
+        runs: &'a [Row],
+    }
+    json::pretty(&Table { schema: 1, runs: rows })
+}
+
+/// For a spreadsheet, with the keys of the JSON as its headings.
+pub fn csv(rows: &[Row]) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record([
+        "name", "count", "min_ns", "mean_ns", "p99_ns", "p999_ns", "max_ns", "stdev_ns", "overruns", "ratio", "verdict",
+    ])?;
+    fn cell(value: Option<impl ToString>) -> String {
+        value.map_or(String::new(), |value| value.to_string())
+    }
+    for row in rows {
+        let mut cells = vec![spreadsheet_text(&row.name), cell(row.run.count)];
+        cells.extend(row.durations().map(|(ns, _)| cell(ns)));
+        cells.extend([
+            cell(row.run.overruns),
+            cell(row.ratio.map(|ratio| format!("{ratio:.4}"))),
+            cell(row.verdict.map(Outcome::as_str)),
+        ]);
+        writer.write_record(cells)?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+fn spreadsheet_text(text: &str) -> String {
+    let text = terminal::plain(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}

@@ -1,0 +1,86 @@
+//! The tables of a diff, which text and Markdown share.
+
+use kvmlat_core::diff::{Change, Diff, Section, Trend, Unit, Value};
+use kvmlat_core::units;
+
+use crate::render::compare::ratio;
+
+/// Rows shown of a section that can be long. JSON has them all.
+const MOST_ROWS: usize = 10;
+
+pub struct Table {
+    pub title: &'static str,
+    pub headings: Vec<&'static str>,
+    pub rows: Vec<Vec<String>>,
+    /// A line on the rows that were left out.
+    pub more: Option<String>,
+}
+
+/// The gate's checks, then each section that has rows.
+pub fn of(diff: &Diff) -> Vec<Table> {
+    let checks =
+        diff.checks.iter().map(|check| vec![check.outcome.as_str().into(), check.name.into(), check.message.clone()]);
+    let mut tables = vec![Table {
+        title: "Gate",
+        headings: vec!["result", "check", "evidence"],
+        rows: checks.collect(),
+        more: None,
+    }];
+    for (section, title, subject, longest) in [
+        (Section::Latency, "Latency", "figure", false),
+        (Section::Cause, "Causes, by the ticks that each made late", "cause", true),
+        (Section::Setting, "Settings that changed", "setting", false),
+        (Section::Noise, "Noise on the vCPUs' host CPUs that changed", "source", true),
+        (Section::ExitRate, "Exit rates that changed", "reason", false),
+        (Section::ExitCost, "Mean exit costs that changed", "reason", false),
+    ] {
+        let changes: Vec<_> = diff.changes.iter().filter(|change| change.section == section).collect();
+        let whole = matches!(section, Section::Latency | Section::Setting);
+        let shown = changes.iter().enumerate().filter(|(n, change)| whole || *n < MOST_ROWS || change.regression);
+        let rows: Vec<_> = shown.map(|(_, change)| row(change, longest)).collect();
+        let headings = match section {
+            Section::Setting => vec![subject, "base", "new"],
+            _ if longest => vec![subject, ">base", ">new", ">longest", ">change"],
+            _ => vec![subject, ">base", ">new", ">change"],
+        };
+        let left_out = changes.len() - rows.len();
+        let more = (left_out > 0).then(|| format!("{left_out} more in --format json."));
+        tables.extend((!rows.is_empty()).then_some(Table { title, headings, rows, more }));
+    }
+    tables
+}
+
+fn row(change: &Change, longest: bool) -> Vec<String> {
+    let mut cells = vec![change.name.clone(), value(&change.base, change.unit), value(&change.new, change.unit)];
+    if longest {
+        cells.push(change.max_ns.map_or(String::new(), units::duration));
+    }
+    if change.unit != Unit::Text {
+        let trend = match (change.trend, change.ratio) {
+            (Trend::Unknown, _) => String::new(),
+            (Trend::New, _) => "new".into(),
+            (Trend::Gone, _) => "gone".into(),
+            (_, Some(factor)) => ratio(factor),
+            (Trend::Grown, None) => "grown".into(),
+            (Trend::Shrunk, None) => "shrunk".into(),
+            (_, None) => String::new(),
+        };
+        cells.push(if change.regression { format!("FAILS {trend}") } else { trend });
+    }
+    cells
+}
+
+fn value(value: &Option<Value>, unit: Unit) -> String {
+    match (value, unit) {
+        (None, Unit::Text) => "(absent)".into(),
+        (None, _) => String::new(),
+        (Some(Value::Text(text)), _) => text.clone(),
+        (Some(Value::Whole(ns)), Unit::Ns) => units::duration(*ns),
+        (Some(Value::Whole(count)), _) => units::count(count.unsigned_abs()),
+        (Some(Value::Rate(0.0)), _) => "0".into(),
+        (Some(Value::Rate(rate)), Unit::NsPerSecond) => format!("{}/s", units::duration(rate.round() as i64)),
+        (Some(Value::Rate(rate @ ..100.0)), Unit::PerSecond) => format!("{rate:.1}/s"),
+        (Some(Value::Rate(rate)), Unit::PerSecond) => format!("{}/s", units::count(rate.round() as u64)),
+        (Some(Value::Rate(rate)), _) => units::rate(*rate),
+    }
+}

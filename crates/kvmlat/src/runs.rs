@@ -1,0 +1,120 @@
+//! Opens whatever `diff` and `compare` are given as a run: a trace, a recording's directory, a
+//! saved report or a latency log. The content decides which it is, never the name.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use kvmlat_core::Options;
+use kvmlat_core::logs::{self, Decimal, Run, Unit};
+
+use crate::input;
+
+/// The start of a file, which tells a trace from a log.
+const HEAD_BYTES: u64 = 64 << 10;
+
+/// A log is held in memory, so there is a limit to it.
+const LARGEST_LOG: u64 = 4 << 30;
+
+/// The flags that say what a log does not.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Logs and CSV")]
+pub struct LogArgs {
+    /// Unit of samples in files that state none: ns, us, ms or s
+    #[arg(long)]
+    unit: Option<Unit>,
+    /// CSV column of the samples, by heading or by number from 1
+    #[arg(long)]
+    column: Option<String>,
+    /// One of several measurements in a file: a probe test, or timerlat's irq, thread or user
+    #[arg(long, value_name = "NAME")]
+    series: Option<String>,
+    /// Decimal mark of a CSV file that leaves it in doubt: point or comma
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<Decimal>,
+}
+
+/// A run that has been recognised. A trace is analysed later, once its threshold is known.
+pub enum Source<'a> {
+    /// A log or a saved report.
+    Read(Box<Run>),
+    /// A trace or a recording's directory.
+    Trace(&'a Path),
+    /// A trace that came through a pipe.
+    Spooled(tempfile::NamedTempFile),
+}
+
+impl<'a> Source<'a> {
+    /// Recognises `path`, which may be `-` for stdin, and reads it unless it is a trace.
+    pub fn open(path: &'a Path, args: &LogArgs, options: &Options) -> Result<Self> {
+        Self::recognise(path, args, options).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn recognise(path: &'a Path, args: &LogArgs, options: &Options) -> Result<Self> {
+        let stdin = path == Path::new("-");
+        if path.is_dir() && !stdin {
+            return Ok(Self::Trace(path));
+        }
+        let mut reader: Box<dyn BufRead> =
+            if stdin { Box::new(io::stdin().lock()) } else { Box::new(BufReader::new(File::open(path)?)) };
+        if reader.fill_buf()?.starts_with(b"\x1f\x8b") {
+            reader = Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(reader)));
+        }
+        let mut bytes = Vec::new();
+        reader.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes)?;
+        if logs::is_trace(&bytes) {
+            if path.is_file() && !stdin {
+                return Ok(Self::Trace(path));
+            }
+            let mut spool = tempfile::NamedTempFile::new()?;
+            spool.write_all(&bytes)?;
+            io::copy(&mut reader, &mut spool)?;
+            return Ok(Self::Spooled(spool));
+        }
+        if bytes.is_empty() {
+            bail!("it is empty; check that the test ran, and that its output was saved");
+        }
+        if bytes.starts_with(b"PK\x03\x04") {
+            bail!("it is a workbook or a zip file; save the samples as CSV");
+        }
+        if !bytes.contains(&b'\n') && bytes.contains(&0) {
+            bail!(logs::Error::Unrecognised);
+        }
+        if reader.take(LARGEST_LOG).read_to_end(&mut bytes)? as u64 == LARGEST_LOG {
+            bail!("it is over 4 GiB; save a histogram of so long a run, such as with `cyclictest -h`");
+        }
+
+        let mut told = logs::Options::default();
+        (told.unit, told.decimal) = (args.unit, args.decimal);
+        (told.column, told.series, told.guest) = (args.column.clone(), args.series.clone(), options.guest.clone());
+        let mut run = logs::parse(&bytes, &told)?;
+        if options.since.is_some() || options.until.is_some() {
+            run.notes.push("--since and --until cut traces only, so this is the whole run".into());
+        }
+        Ok(Self::Read(Box::new(run)))
+    }
+
+    /// The run, if it needs no analysis.
+    pub fn read(&self) -> Option<&Run> {
+        if let Self::Read(run) = self { Some(run) } else { None }
+    }
+
+    /// The run, analysed with `options` if it is a trace.
+    pub fn run(&self, options: &Options) -> Result<Run> {
+        let path = match self {
+            Self::Read(run) => return Ok(Run::clone(run)),
+            Self::Trace(path) => path,
+            Self::Spooled(file) => file.path(),
+        };
+        Ok(Run::from_report(input::analyse(&[path.into()], options)?.into_report()))
+    }
+}
+
+/// Fails if several runs are to come from stdin, which holds one.
+pub fn check_stdin<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    if paths.into_iter().filter(|&path| path == Path::new("-")).count() > 1 {
+        bail!("only one run can come from stdin; save the others to files");
+    }
+    Ok(())
+}
