@@ -65,6 +65,6 @@ impl ClockCheck {
     pub fn error_ns(&self) -> Option<i64> {
         let checked = self.inside + self.outside;
         let beyond_holes = self.outside * TOLERATED_ONE_IN > checked;
-        (checked > 0).then(|| if beyond_holes { self.distances.percentile(0.99) } else { 0 })
+        (checked > 0).then(|| if beyond_holes { self.distances.percentile(0.999) } else { 0 })
     }
 }

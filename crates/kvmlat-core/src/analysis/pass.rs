@@ -86,7 +86,7 @@ impl<'a> Pass<'a> {
             for hint in &plan.hints {
                 if let Some(index) = side.host.follow(hint.tid) {
                     let timer = side.entry.timer(index);
-                    (timer.lateness_logged, timer.tsc_khz) = (hint.lateness_logged, hint.tsc_khz);
+                    (timer.lateness_logged, timer.apic.tsc_khz) = (hint.lateness_logged, hint.tsc_khz);
                 }
             }
             let cpus = plan.hints.iter().flat_map(|hint| &hint.host_cpus).chain(&options.cpus);
@@ -148,6 +148,7 @@ impl<'a> Pass<'a> {
         if let Some(side) = &mut self.host {
             side.totals = reader.totals(0);
             side.host.finish();
+            side.entry.finish();
         }
         for (index, guest) in self.guests.iter_mut().enumerate() {
             guest.totals = reader.totals(first_guest + index);

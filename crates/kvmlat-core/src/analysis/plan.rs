@@ -37,6 +37,8 @@ pub(crate) struct ThreadHint {
     pub tid: Pid,
     pub host_cpus: Vec<u32>,
     pub lateness_logged: bool,
+    /// Whether its guest writes TSC deadlines, which take the frequency to read.
+    pub has_deadlines: bool,
     pub tsc_khz: Option<u64>,
 }
 
@@ -95,8 +97,9 @@ impl Plan {
     pub(super) fn changes_results_of(&self, used: &Self) -> bool {
         let unhinted = |hint: &ThreadHint| {
             let old = used.hints.iter().find(|old| old.tid == hint.tid);
-            hint.lateness_logged
-                && old.is_none_or(|old| !old.lateness_logged || old.tsc_khz.is_some() != hint.tsc_khz.is_some())
+            old.map_or((false, false), |old| (old.lateness_logged, old.tsc_khz.is_some()))
+                != (hint.lateness_logged, hint.tsc_khz.is_some())
+                && (hint.lateness_logged || hint.has_deadlines)
         };
         self.vms != used.vms
             || (self.hwlat, self.host_end) != (used.hwlat, used.host_end)
@@ -141,10 +144,17 @@ pub(super) fn revise(pass: &Pass<'_>) -> Plan {
     let hint = |(index, vcpu): (usize, &crate::timelines::Vcpu)| {
         let timer = side.entry.timers().get(index);
         // KVM can scale a guest's TSC, so a fit that clearly differs beats the host's frequency.
-        let fitted = timer.and_then(|timer| median_slope(&timer.tsc_samples)).map(khz);
+        let fitted = timer.and_then(|timer| median_slope(&timer.apic.tsc_samples)).map(khz);
         let fitted = fitted.filter(|&fitted| host_khz.is_none_or(|host| fitted.abs_diff(host) > host / 50));
         let lateness_logged = timer.is_some_and(|timer| timer.lateness_logged);
-        ThreadHint { tid: vcpu.tid, host_cpus: vcpu.host_cpus.clone(), lateness_logged, tsc_khz: fitted.or(host_khz) }
+        let has_deadlines = timer.is_some_and(|timer| !timer.apic.tsc_samples.is_empty());
+        ThreadHint {
+            tid: vcpu.tid,
+            host_cpus: vcpu.host_cpus.clone(),
+            lateness_logged,
+            has_deadlines,
+            tsc_khz: fitted.or(host_khz),
+        }
     };
     plan.hints = side.host.vcpus.iter().enumerate().map(hint).collect();
     plan.hwlat = side.has_hwlat;

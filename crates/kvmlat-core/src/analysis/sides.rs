@@ -63,7 +63,7 @@ impl<'a> HostSide<'a> {
             source,
             totals: Totals::default(),
             losses: Losses::default(),
-            host: Host::new(file, names, source.window),
+            host: Host::new(file, names, source.window, source.is_timed()),
             entry: EntryTicks::default(),
             seats: Vec::new(),
             has_hwlat: false,

@@ -200,7 +200,9 @@ impl Walk<'_> {
         let (stage, guests) = self.guests_own();
         match late_timer {
             // The guest cannot be holding off an interrupt that the host has not raised.
-            Some(remote) if guests.kind == Kind::Unknown || guests.detail == Name::HELD_OFF => {
+            Some(remote)
+                if guests.kind == Kind::Unknown || matches!(guests.detail, Name::HELD_OFF | Name::ENTERING) =>
+            {
                 let why = if remote { Name::LATE_REMOTE_TIMER } else { Name::LATE_TIMER };
                 (Stage::InGuest, unknown(why).1)
             }
@@ -244,6 +246,8 @@ impl Walk<'_> {
                 (stage, Owner { pid: Some(activity.pid), ..other(Kind::GuestTask, task) })
             }
             _ if self.delivered => (stage, owner(Kind::Guest, task, Name::TO_THREAD)),
+            // An idle guest that has just been entered holds nothing off. It is slow to get going.
+            _ if armed && self.left_guest && activity.pid == 0 => (stage, owner(Kind::Guest, task, Name::ENTERING)),
             _ if armed => (stage, owner(Kind::Guest, task, Name::HELD_OFF)),
             _ => (stage, owner(Kind::Guest, task, Name::NOT_ARMED)),
         }

@@ -158,7 +158,10 @@ pub(super) enum Layout {
     TimerLateness {
         delta: Field,
     },
-    AcceptIrq,
+    AcceptIrq {
+        vcpu_id: Field,
+        vector: Field,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -253,7 +256,7 @@ impl Layout {
             "kvm_userspace_exit" => Self::UserspaceExit,
             "kvm_vcpu_wakeup" => Self::HaltEnd { ns: f("ns")? },
             "kvm_wait_lapic_expire" => Self::TimerLateness { delta: f("delta")? },
-            "kvm_apic_accept_irq" => Self::AcceptIrq,
+            "kvm_apic_accept_irq" => Self::AcceptIrq { vcpu_id: f("apicid")?, vector: f("vec")? },
             _ => return None,
         })
     }

@@ -186,6 +186,9 @@ pub(crate) enum Kvm {
     TimerLateness {
         cycles: i64,
     },
-    /// An interrupt reaches a virtual APIC.
-    AcceptIrq,
+    /// An interrupt reaches a virtual APIC. It is logged by whoever sends it.
+    AcceptIrq {
+        vcpu_id: u32,
+        vector: u8,
+    },
 }

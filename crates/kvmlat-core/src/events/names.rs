@@ -58,6 +58,7 @@ known_names! {
     POLLING = "polling",
     WAKE_UP = "wake-up",
     HELD_OFF = "interrupt held off",
+    ENTERING = "on its way to the handler",
     TIMER_INTERRUPT = "timer interrupt",
     TO_THREAD = "on its way to the thread",
     NOT_ARMED = "timer not armed yet",

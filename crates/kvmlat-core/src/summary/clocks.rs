@@ -26,7 +26,7 @@ pub(super) fn check(pass: &Pass<'_>, vms: &[(usize, Vm)], findings: &mut Finding
             Timing::Fitted(khz) => (
                 Severity::Note,
                 format!(
-                    "{name} is in raw TSC cycles, read as {} kHz by a fit to its timer events. Pass --tsc-khz to override that.",
+                    "{name} is in raw TSC cycles, read as {} kHz by a fit to the recording's timer events. Pass --tsc-khz to override that.",
                     count(khz)
                 ),
             ),

@@ -4,7 +4,9 @@ use tracedat::TraceFile;
 
 use super::{Findings, path};
 use crate::analysis::{GuestSide, HostSide, Pass};
+use crate::events::Isa;
 use crate::report::{QualityCode, Series, Severity, Vm};
+use crate::units::counted;
 
 pub(super) fn check(pass: &Pass<'_>, vms: &[(usize, Vm)], findings: &mut Findings) {
     let first = vms.first().map(|(_, vm)| vm);
@@ -17,6 +19,9 @@ pub(super) fn check(pass: &Pass<'_>, vms: &[(usize, Vm)], findings: &mut Finding
         Some(side) => {
             if let Some(message) = host_events(side, vms.iter().any(|(_, vm)| !vm.exits.is_empty())) {
                 missing(Severity::Warning, format!("{message} {record} records them."));
+            }
+            if let Some((severity, message)) = first.and_then(|vm| undated_ticks(side, vm)) {
+                missing(severity, format!("{message} {record} records both sides."));
             }
             if pass.guests.is_empty() {
                 missing(Severity::Warning, no_guest(side, first, &record));
@@ -117,10 +122,35 @@ fn host_events(side: &HostSide<'_>, has_exits: bool) -> Option<String> {
     })
 }
 
+/// An `entry` headline that covers only some of the guest's ticks can miss the worst.
+fn undated_ticks(side: &HostSide<'_>, vm: &Vm) -> Option<(Severity, String)> {
+    let headline = vm.headline().filter(|headline| headline.series == Series::Entry)?;
+    if matches!(side.host.isa, Some(Isa::Arm | Isa::ArmTrap)) {
+        let message =
+            "An arm64 host sees the guest's deadline only while the vCPU is halted, so other ticks are not measured.";
+        return Some((Severity::Warning, message.into()));
+    }
+    let timers = vm.vcpus.iter().filter_map(|vcpu| side.entry.timers().get(side.host.find(vcpu.host_tid?)?));
+    let accepts = has(side.file, "kvm", "kvm_apic_accept_irq") || timers.clone().any(|timer| timer.lateness_logged);
+    let preemptions =
+        vm.exits.iter().filter(|exit| exit.reason == "PREEMPTION_TIMER" && !accepts).map(|exit| exit.count);
+    let undated: u64 = timers.map(|timer| timer.undated).chain(preemptions).sum();
+    let severity = if undated > headline.count { Severity::Severe } else { Severity::Warning };
+    (undated > 1 + vm.vcpus.len() as u64 + headline.count / 100).then(|| {
+        (
+            severity,
+            format!(
+                "The trace shows {} without its deadline, so the worst may be missing.",
+                counted(undated, "more tick")
+            ),
+        )
+    })
+}
+
 fn no_guest(side: &HostSide<'_>, first: Option<&Vm>, record: &str) -> String {
     let effect = match first.and_then(Vm::headline) {
         Some(_) => "Latencies end at kvm_entry, so they are lower bounds, and delays inside the guest are not visible.",
-        None => "Without it, ticks need the host's hrtimer events or kvm_wait_lapic_expire.",
+        None => "Without it, ticks need the host's hrtimer events, or all of KVM's.",
     };
     if side.file.meta().guests.is_empty() {
         format!("There is no guest trace. {effect} {record} records both sides.")

@@ -1,5 +1,6 @@
 //! Ticks: deadlines joined to their deliveries. Each source of deadlines has a module.
 
+mod apic_timer;
 mod clock_offset;
 mod co_kernel;
 mod entry;

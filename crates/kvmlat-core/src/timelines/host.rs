@@ -6,10 +6,12 @@ use tracedat::TraceFile;
 use super::scheduling::Scheduling;
 use super::vcpu::account;
 use super::{ClosedExit, Place, Sched, System, Vcpu, VcpuState, Window};
-use crate::events::{Event, ExitCode, ExitTable, Isa, Kvm, Name, Names, Pid, Touch, What};
+use crate::events::{Event, ExitClass, ExitCode, ExitTable, Isa, Kvm, Name, Names, Pid, Touch, What};
 
 /// vCPU threads followed. KVM itself allows 4,096 to one VM.
 const MAX_VCPUS: usize = 4_096;
+/// From the exit to the start of the halt that KVM times, with a host interrupt in between.
+const HALT_SLACK_NS: i64 = 500_000;
 
 /// What an event has led to, for the vCPU with this index.
 #[derive(Debug, Clone, Copy)]
@@ -62,13 +64,15 @@ pub(crate) struct Host {
     /// Whether threads beyond the limit were left out.
     pub too_many_vcpus: bool,
     pub(super) scheduling: Scheduling,
+    /// Whether timestamps are nanoseconds.
+    in_ns: bool,
     by_tid: FxHashMap<Pid, usize>,
     /// The vCPU that last logged a KVM event on each CPU, which spares most look-ups.
     last_on_cpu: Vec<Option<usize>>,
 }
 
 impl Host {
-    pub fn new(file: &TraceFile, names: &mut Names, window: Window) -> Self {
+    pub fn new(file: &TraceFile, names: &mut Names, window: Window, in_ns: bool) -> Self {
         Self {
             system: System::new(file, names, window, false),
             vcpus: Vec::new(),
@@ -78,6 +82,7 @@ impl Host {
             news: Vec::new(),
             too_many_vcpus: false,
             scheduling: Scheduling::default(),
+            in_ns,
             by_tid: FxHashMap::default(),
             last_on_cpu: Vec::new(),
         }
@@ -131,7 +136,7 @@ impl Host {
             }
             What::Kvm(Kvm::Exit { vcpu_id, code, touch }) => {
                 if let Some(index) = self.arrive(event, vcpu_id) {
-                    self.exit(index, event, code, touch, names);
+                    self.exit(index, event.ts, code, touch, names);
                 }
             }
             // These happen between `kvm_entry` and the real entry, or say nothing of where the CPU is.
@@ -213,9 +218,8 @@ impl Host {
         vcpu.enter_guest(ts);
     }
 
-    fn exit(&mut self, index: usize, event: &Event<'_>, code: ExitCode, touch: Touch, names: &mut Names) {
+    fn exit(&mut self, index: usize, ts: i64, code: ExitCode, touch: Touch, names: &mut Names) {
         self.isa = Some(code.isa);
-        let ts = event.ts;
         let vcpu = &mut self.vcpus[index];
         match vcpu.exit {
             Some(open) if open.code.is_some_and(ExitCode::has_fast_path) && !open.slow && !self.logging.every_entry => {
@@ -225,14 +229,6 @@ impl Host {
             Some(open) if open.code.is_some() => self.broken_pairing(index, open.last_ts, ts),
             Some(open) if open.slow && code.isa == Isa::Vmx && self.logging.prompt_vmx_exit => {
                 self.broken_pairing(index, open.start, ts);
-            }
-            // Nothing else has happened on this CPU for a while, so the guest was running.
-            None if vcpu.state.place == Place::Unknown && self.logging.has_entries => {
-                if let Some(since) = self.system.cpus[event.cpu].previous_ts.filter(|&since| since >= vcpu.intact_since)
-                {
-                    vcpu.timeline
-                        .set(since, VcpuState { place: Place::Guest, cpu: vcpu.state.cpu, ..Default::default() });
-                }
             }
             _ => {}
         }
@@ -271,7 +267,22 @@ impl Host {
                 (exit.slow, exit.last_ts, vcpu.state.place) = (true, event.ts, Place::Vmm);
                 vcpu.publish(event.ts);
             }
-            What::Kvm(Kvm::HaltEnd { .. }) => vcpu.end_halt(event.ts),
+            What::Kvm(Kvm::HaltEnd { ns }) => {
+                // KVM times each halt itself, which shows up a halt that began after a hole. A switch
+                // would show that too, and can explain the difference.
+                let is_later_halt =
+                    self.in_ns && !self.system.has_switches && event.ts - exit.start - ns > HALT_SLACK_NS;
+                match exit.code.map(ExitCode::class) {
+                    Some(ExitClass::Halt) if !is_later_halt => vcpu.end_halt(event.ts),
+                    // A vCPU can also block for a call to the hypervisor, or until it is started.
+                    Some(ExitClass::Other) | None => {}
+                    Some(_) if self.system.has_switches => {}
+                    Some(_) => {
+                        let from = exit.last_ts;
+                        self.broken_pairing(index, from, event.ts);
+                    }
+                }
+            }
             What::Kvm(_) => exit.last_ts = event.ts,
             What::Switch { .. } | What::IrqEntry { .. } | What::SoftirqEntry { .. } => exit.slow = true,
             _ => {}

@@ -148,7 +148,7 @@ fn causes(page: &mut Page, heading: &str, causes: &[Cause]) {
 
 /// Lines for the splits of a part that matters, unless one of them is nearly all of it.
 fn notable(splits: &[Split], ns: i64, whole: i64) -> Vec<String> {
-    if ns < whole / 10 || splits.first().is_none_or(|first| first.ns > ns - ns / 20) {
+    if ns < whole / 10 || splits.first().is_none_or(|first| first.detail.is_none() || first.ns > ns - ns / 20) {
         return Vec::new();
     }
     let line = |split: &Split| format!("- {}: {}", split.detail.as_deref().unwrap_or("the rest"), duration(split.ns));
@@ -220,7 +220,7 @@ pub(super) fn advice(page: &mut Page, advice: &[&Advice]) {
         if let Some(worst) = advice.worst_without_ns {
             page.paragraph(
                 "     Gain    ",
-                &format!("Without it the worst latency would be about {} (an estimate).", duration(worst)),
+                &format!("Without it the worst latency would be about {} or less (an estimate).", duration(worst)),
             );
         }
         for candidate in &advice.candidates {
