@@ -35,6 +35,10 @@ enum Command {
     Demo(commands::demo::Args),
     /// Write shell completions or man pages
     Generate(commands::generate::Args),
+    /// Check the host's tuning for a real-time guest
+    Audit(commands::audit::Args),
+    /// Measure this system's timer latency, jitter and switch times from inside
+    Probe(commands::probe::Args),
 }
 
 impl Cli {
@@ -47,6 +51,8 @@ impl Cli {
             Command::Compare(args) => commands::compare::run(args),
             Command::Demo(args) => commands::demo::run(args),
             Command::Generate(args) => commands::generate::run(args),
+            Command::Audit(args) => commands::audit::run(args),
+            Command::Probe(args) => commands::probe::run(args),
         }
     }
 }

@@ -1,18 +1,26 @@
 //! A command line alone, as the host that it would boot.
 
-use super::Error;
+use super::{Error, options};
 use crate::host::cmdline::Cmdline;
 use crate::host::{Snapshot, format_cpu_list, format_cpu_mask, paths};
 
 /// Twice what any architecture's kernel accepts.
 const MAX_LINE: usize = 8192;
+/// Options that ordinary lines have, beside those for tuning.
+const USUAL: &str =
+    "BOOT_IMAGE root ro rw quiet splash console crashkernel resume rhgb idle tsc nohz nosmt iommu audit";
 
 /// The files that the line in `text` would lead to, and the CPUs to check: `cpus`, or those it sets aside.
 pub fn as_host(text: &str, cpus: &[u32]) -> Result<(Snapshot, Vec<u32>), Error> {
+    let is_grub = text.contains("GRUB_CMDLINE_LINUX");
     let text = extract(text);
     let line = Cmdline::parse(&text);
-    let has_word = |word: &str| ["ro", "rw", "quiet", "nosmt", "nosoftlockup", "nospectre_v2"].contains(&word);
-    let plausible = line.0.iter().any(|option| option.value.is_some() || has_word(&option.name)) || line.0.len() == 1;
+    // Any text splits into options, so one of them must be familiar, or all must have values.
+    let is_usual = |key: &str| {
+        USUAL.split(' ').any(|usual| usual == key) || options::is_known(key) || options::meant(key).is_some()
+    };
+    let all_assign = !line.0.is_empty() && line.0.iter().all(|option| option.value.is_some());
+    let plausible = is_grub || all_assign || line.0.iter().any(|option| is_usual(&option.key()));
     if !plausible || text.len() > MAX_LINE || text.contains('\0') || text.starts_with(['{', '<']) {
         return Err(Error("it holds no kernel command line; give /proc/cmdline or /etc/default/grub".into()));
     }
@@ -32,7 +40,8 @@ pub fn as_host(text: &str, cpus: &[u32]) -> Result<(Snapshot, Vec<u32>), Error> 
     }
     let choices = [cpus.to_vec(), listed("isolcpus"), listed("nohz_full"), listed("rcu_nocbs")];
     let cpus = choices.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_default();
-    host.files.insert(paths::CMDLINE.into(), text);
+    // An empty file would count as unread.
+    host.files.insert(paths::CMDLINE.into(), text + " ");
     Ok((host, cpus))
 }
 

@@ -179,16 +179,19 @@ restore() {
     esac
 }
 
+reversed() {
+    awk '{ lines[NR] = $0 } END { for (i = NR; i > 0; i--) print lines[i] }'
+}
+
 # Latest first, so that after two runs the oldest value is the one that stays. What fails is kept.
 undo() {
     if [ ! -s "$journal" ]; then
         echo "nothing to undo"
         return
     fi
-    reverse='{ lines[NR] = $0 } END { while (NR) print lines[NR--] }'
-    awk "$reverse" "$journal" | while read -r kind target old; do
+    reversed <"$journal" | while read -r kind target old; do
         restore "$kind" "$target" "$old" >&2 || echo "$kind $target $old"
-    done | awk "$reverse" >"$journal.left" || exit 2
+    done | reversed >"$journal.left" || exit 2
     if [ -s "$journal.left" ]; then
         mv "$journal.left" "$journal"
         complain "could not restore what is listed in $journal"

@@ -93,8 +93,8 @@ impl<'a> Subject<'a> {
         })
     }
 
-    pub fn text(&self, path: &str) -> Result<&'a str, Unread> {
-        self.host.text(path).filter(|text| !text.is_empty()).ok_or_else(|| self.unread(path))
+    pub fn word(&self, path: &str) -> Result<&'a str, Unread> {
+        self.host.word(path).ok_or_else(|| self.unread(path))
     }
 
     pub fn number(&self, path: &str) -> Result<i64, Unread> {
@@ -106,7 +106,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn mask(&self, path: &str) -> Result<Vec<u32>, Unread> {
-        parse_cpu_mask(self.text(path)?).ok_or_else(|| self.unread(path))
+        self.host.text(path).and_then(parse_cpu_mask).ok_or_else(|| self.unread(path))
     }
 
     pub fn cmdline(&self) -> Result<Cmdline, Unread> {

@@ -133,7 +133,14 @@ impl Snapshot {
 
     /// The marked word of a file such as `always [madvise] never`.
     pub(crate) fn choice(&self, path: &str) -> Option<&str> {
-        Some(self.text(path)?.split_once('[')?.1.split_once(']')?.0)
+        let marked = self.text(path)?.split_once('[').and_then(|(_, rest)| rest.split_once(']'));
+        marked.map(|(word, _)| word).or_else(|| self.word(path))
+    }
+
+    /// The content of `path`, if it is a single name.
+    pub(crate) fn word(&self, path: &str) -> Option<&str> {
+        let is_name = |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        self.text(path).filter(|text| !text.is_empty()).filter(is_name)
     }
 
     /// Whether the kernel was built with `CONFIG_<option>`, if its configuration was found.
@@ -150,7 +157,7 @@ impl Snapshot {
 
     /// Whether this is a PREEMPT_RT kernel.
     pub(crate) fn is_preempt_rt(&self) -> Option<bool> {
-        let banner = self.text(paths::BUILD).or(self.text(paths::BANNER)).filter(|text| !text.is_empty());
+        let banner = self.text(paths::BUILD).or(self.text(paths::BANNER)).filter(|text| text.contains('#'));
         let in_banner = banner.map(|text| text.contains("PREEMPT_RT") || text.contains("PREEMPT RT"));
         self.flag(paths::REALTIME).or(self.config("PREEMPT_RT")).or(in_banner)
     }

@@ -1,8 +1,10 @@
 //! One module per command, each with its flags and its work.
 
+pub mod audit;
 pub mod compare;
 pub mod demo;
 pub mod diff;
 pub mod explain;
 pub mod generate;
+pub mod probe;
 pub mod report;

@@ -1,5 +1,6 @@
 //! Renderers. They format what the analysis found, and find nothing themselves.
 
+pub mod audit;
 pub mod compare;
 pub mod diff;
 pub mod json;

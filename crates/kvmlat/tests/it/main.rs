@@ -1,5 +1,7 @@
 //! Tests that run the real binary, one module per subject.
 
+mod audit;
 mod compare;
 mod demo;
+mod probe;
 mod support;

@@ -68,7 +68,7 @@ fn smt(s: &Subject) -> Outcome {
 fn frequency(s: &Subject) -> Outcome {
     let (mut scaling, mut governors) = (Vec::new(), Vec::new());
     for &cpu in &s.cpus {
-        let governor = s.text(&paths::cpu(cpu, paths::GOVERNOR)).map_err(no_cpufreq)?;
+        let governor = s.word(&paths::cpu(cpu, paths::GOVERNOR)).map_err(no_cpufreq)?;
         let [min, max] = [paths::MIN_FREQUENCY, paths::MAX_FREQUENCY].map(|file| s.host.number(&paths::cpu(cpu, file)));
         if governor != "performance" && (min.is_none() || min != max) {
             scaling.push(cpu);

@@ -154,7 +154,7 @@ fn irq_default(s: &Subject) -> Outcome {
 }
 
 fn clocksource(s: &Subject) -> Outcome {
-    let clock = s.text(paths::CLOCKSOURCE)?;
+    let clock = s.word(paths::CLOCKSOURCE)?;
     let message = format!("The clocksource is {clock}.");
     let slow = ["hpet", "acpi_pm", "pit", "jiffies", "refined-jiffies"].contains(&clock);
     let paravirtual = ["kvm-clock", "xen", "hyperv"].iter().any(|name| clock.starts_with(name));

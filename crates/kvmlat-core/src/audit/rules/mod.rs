@@ -1,5 +1,5 @@
 //! The rules, by the part of the system that they check. Their order is the output's and the fix
-//! script's. A new rule needs a fixture in tests/it/audit and a row in docs/audit.md; tests say so.
+//! script's. A new rule needs a fixture in crates/kvmlat/tests/it/audit and a row in docs/audit.md; tests say so.
 
 mod boot;
 mod firmware;

@@ -1,0 +1,114 @@
+//! An audit for the terminal: the tally, what to change with the gravest first, then the rest.
+
+use kvmlat_core::audit::{Audit, Check, Status};
+use kvmlat_core::host::{Irq, format_cpu_list};
+use kvmlat_core::units::{count, counted};
+
+use crate::terminal::{BAD, GOOD, Page, WARN};
+
+/// JSON has them all.
+const MAX_IRQS: usize = 24;
+const MAX_CPU_COLUMNS: usize = 4;
+
+/// `line_only` says that a command line was checked, and no running host.
+pub fn text(audit: &Audit, line_only: bool) -> String {
+    let mut page = Page::default();
+    let [fails, warnings, unknown, ok] =
+        [Status::Fail, Status::Warn, Status::Unknown, Status::Ok].map(|s| audit.count(s));
+    let style = match (fails, warnings + unknown) {
+        (0, 0) => GOOD,
+        (0, _) => WARN,
+        _ => BAD,
+    };
+    let tally = format!("{fails} failed, {}, {unknown} unknown, {ok} ok", counted(warnings as u64, "warning"));
+    page.styled(style, "", &format!("{}: {tally}.", subject(audit, line_only)));
+    if line_only {
+        page.paragraph("", "Only the line was read. To see what the kernel made of it, run the audit on the host.");
+    }
+
+    let with = |status| audit.checks.iter().filter(move |check| check.status == status);
+    with(Status::Fail).chain(with(Status::Warn)).for_each(|check| finding(&mut page, check));
+    for (status, heading) in [(Status::Unknown, "Unknown"), (Status::Ok, "OK")] {
+        if audit.count(status) > 0 {
+            page.heading(heading);
+        }
+        for check in with(status) {
+            let advice = check.fix.as_ref().map(|fix| format!(" {fix}")).unwrap_or_default();
+            page.paragraph(&format!("  {:<23}", check.id), &format!("{}{advice}", check.message));
+        }
+    }
+    interrupts(&mut page, audit);
+
+    let scripted = audit.checks.iter().filter(|check| check.scripted).count();
+    if scripted > 0 && !line_only {
+        page.gap();
+        let fixes = if scripted == 1 { "1 fix".into() } else { format!("{scripted} fixes") };
+        page.paragraph("", &format!("--fix-script prints a script, with its undo, for the {fixes} marked [script]."));
+    }
+    page.finish()
+}
+
+fn subject(audit: &Audit, line_only: bool) -> String {
+    let cpus = format!("CPU{} {}", if audit.cpus.len() == 1 { "" } else { "s" }, format_cpu_list(&audit.cpus));
+    let parts = [
+        line_only.then(|| "Kernel command line".into()),
+        (!audit.cpus.is_empty()).then_some(cpus),
+        audit.guest.as_ref().map(|name| format!("guest {name}")),
+        audit.kernel.as_ref().map(|release| format!("Linux {release}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn finding(page: &mut Page, check: &Check) {
+    let (style, word) = if check.status == Status::Fail { (BAD, "FAIL") } else { (WARN, "WARN") };
+    page.gap();
+    page.styled(style, "", &format!("{word}  {}{}", check.id, if check.scripted { "  [script]" } else { "" }));
+    let lines = [
+        ("Found", Some(check.message.as_str())),
+        ("Why", Some(check.why)),
+        ("Fix", check.fix.as_deref()),
+        ("Cost", check.cost),
+    ];
+    for (label, text) in lines {
+        text.into_iter().for_each(|text| page.paragraph(&format!("  {label:<7}"), text));
+    }
+}
+
+/// Those that reach the audited CPUs come first, then the busiest.
+fn interrupts(page: &mut Page, audit: &Audit) {
+    let sum = |irq: &Irq, here: bool| {
+        let counts = irq.counts.iter().filter(|(cpu, _)| audit.cpus.contains(cpu) == here);
+        counts.fold(0_u64, |sum, (_, &count)| sum.saturating_add(count))
+    };
+    let arrives = |irq: &Irq| irq.targets().iter().any(|cpu| audit.cpus.contains(cpu));
+    let mut irqs: Vec<_> = audit.irqs.iter().collect();
+    irqs.sort_by_key(|irq| std::cmp::Reverse((arrives(irq), sum(irq, true), sum(irq, false))));
+    if irqs.is_empty() {
+        return;
+    }
+    let columns: Vec<_> = audit.cpus.chunks(if audit.cpus.len() > MAX_CPU_COLUMNS { usize::MAX } else { 1 }).collect();
+    let titles: Vec<_> = columns
+        .iter()
+        .map(|cpus| if let [cpu] = cpus { format!(">CPU {cpu}") } else { ">these CPUs".into() })
+        .collect();
+    let headings = [">IRQ", "name", "allowed", "effective"].into_iter().chain(titles.iter().map(String::as_str));
+    let list = |cpus: &[u32]| if cpus.is_empty() { "?".into() } else { format_cpu_list(cpus) };
+    let row = |irq: &&Irq| {
+        let kind = match (irq.is_per_cpu(), irq.managed) {
+            (true, _) => " (fixed)",
+            (_, true) => " (managed)",
+            _ => "",
+        };
+        let on = |cpus: &&[u32]| {
+            count(cpus.iter().filter_map(|cpu| irq.counts.get(cpu)).fold(0, |sum, &n| n.saturating_add(sum)))
+        };
+        let start =
+            [irq.irq.to_string(), format!("{}{kind}", irq.name), list(&irq.allowed_cpus), list(&irq.effective_cpus)];
+        start.into_iter().chain(columns.iter().map(on)).chain([count(sum(irq, false))]).collect()
+    };
+    page.heading("Interrupts since boot");
+    page.table(&headings.chain([">other CPUs"]).collect::<Vec<_>>(), irqs.iter().take(MAX_IRQS).map(row));
+    if irqs.len() > MAX_IRQS {
+        page.line(&format!("  and {} more; --format json has every interrupt on every CPU", irqs.len() - MAX_IRQS));
+    }
+}
