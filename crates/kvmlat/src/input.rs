@@ -35,9 +35,9 @@ pub struct TraceArgs {
     /// Put this VM first, by its name or a vCPU's thread id
     #[arg(long, value_name = "NAME")]
     guest: Option<String>,
-    /// How many of the worst spikes to list
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_TOP)))]
-    top: u32,
+    /// How many of the worst spikes to list [default: 10, or 100 in HTML]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_TOP)))]
+    top: Option<u32>,
     /// Count nothing before this: a timestamp (22149.95) or a time after the start (1.5s)
     #[arg(long, value_name = "WHEN")]
     since: Option<Moment>,
@@ -55,12 +55,17 @@ pub struct TraceArgs {
 impl TraceArgs {
     /// The flags as the analysis takes them.
     pub fn options(&self) -> Options {
+        self.options_listing(Options::default().top)
+    }
+
+    /// As [`TraceArgs::options`], for an output that has room for `top` spikes.
+    pub fn options_listing(&self, top: usize) -> Options {
         Options {
             threshold_ns: self.threshold,
             task: self.task.clone(),
             cpus: self.cpu.clone().map(|list| list.0).unwrap_or_default(),
             guest: self.guest.clone(),
-            top: self.top as usize,
+            top: self.top.map_or(top, |top| top as usize),
             since: self.since,
             until: self.until,
             tsc_khz: self.tsc_khz,

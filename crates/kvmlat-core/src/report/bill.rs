@@ -125,6 +125,15 @@ pub struct Part {
     pub splits: Vec<Split>,
 }
 
+impl Part {
+    /// Whether this part counts towards the cause with this kind, name and detail. A kworker's
+    /// part goes by its work function, whichever kworker ran that.
+    pub fn belongs_to(&self, kind: Kind, name: &str, detail: Option<&str>) -> bool {
+        let by_work = matches!(kind, Kind::HostTask | Kind::GuestTask) && (detail.is_some() || self.detail.is_some());
+        self.kind == kind && if by_work { self.detail.as_deref() == detail } else { self.name == name }
+    }
+}
+
 /// The share of one detail in a part or a cause.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -153,7 +153,7 @@ impl<'a> Frame<'a> {
                     let fits = x + 8.0 + text_width(label, TEXT_SIZE) < self.right;
                     let (x, align) = if fits { (x + 6.0, Align::Start) } else { (x - 6.0, Align::End) };
                     canvas.text(&fit(label, LONGEST_LABEL), (x, y + 9.0), TEXT_SIZE, align, BLACK)?;
-                    posts += 1.0;
+                    posts += if self.figure.y.rows { 0.0 } else { 1.0 };
                 }
                 Layer::Note(point, note) => {
                     let (x, y) = self.at(*point);
@@ -179,7 +179,9 @@ impl<'a> Frame<'a> {
         }
         for (place, label) in &figure.y.ticks {
             let y = self.at((0.0, *place)).1;
-            canvas.line(&[(left - 5.0, y), (left, y)], 1.0, BLACK)?;
+            if !figure.y.rows {
+                canvas.line(&[(left - 5.0, y), (left, y)], 1.0, BLACK)?;
+            }
             text(&fit(label, LONGEST_LABEL), (left - 8.0, y), Align::End)?;
         }
         for (x, _) in figure.x.minor.iter().map(|&place| self.at((place, 0.0))) {

@@ -3,7 +3,10 @@
 
 mod axis;
 mod canvas;
+mod course;
 mod draw;
+mod findings;
+mod lanes;
 mod runs;
 mod style;
 
@@ -13,6 +16,9 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 pub use axis::Axis;
+pub use course::{Course, Courses};
+pub use findings::{causes, exits, histogram};
+pub use lanes::{Timeline, spike, track_name};
 pub use runs::{Distribution, Maxima, histograms, maxima};
 pub use style::{Ink, Shape};
 

@@ -8,6 +8,8 @@ use kvmlat_core::report::Kind;
 pub enum Ink {
     /// Ticks that were on time, and other background.
     Calm,
+    /// A CPU with nothing to do.
+    Idle,
     /// Late ticks, whatever their cause.
     Late,
     /// Time of one kind.
@@ -17,11 +19,32 @@ pub enum Ink {
 }
 
 impl Ink {
+    /// The inks that the HTML report has a class for.
+    pub const THEMED: [Self; 16] = [
+        Self::Calm,
+        Self::Idle,
+        Self::Late,
+        Self::Kind(Kind::HaltWakeup),
+        Self::Kind(Kind::Exit),
+        Self::Kind(Kind::Userspace),
+        Self::Kind(Kind::HostTask),
+        Self::Kind(Kind::HostIrq),
+        Self::Kind(Kind::HostSoftirq),
+        Self::Kind(Kind::HostNmi),
+        Self::Kind(Kind::Throttled),
+        Self::Kind(Kind::GuestTask),
+        Self::Kind(Kind::GuestIrq),
+        Self::Kind(Kind::Guest),
+        Self::Kind(Kind::Hardware),
+        Self::Kind(Kind::Unknown),
+    ];
+
     /// Its colour on white paper, as `0xRRGGBB`.
     pub fn rgb(self) -> u32 {
         const RUNS: [u32; 8] = [0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0x222222, 0x8c7a00];
         match self {
             Self::Calm => 0x93a1b0,
+            Self::Idle => 0xd9dee4,
             Self::Late => 0x3c4858,
             Self::Run(index) => RUNS[index % RUNS.len()],
             Self::Kind(kind) => match kind {
@@ -46,6 +69,7 @@ impl Ink {
     pub fn class(self) -> &'static str {
         match self {
             Self::Calm => "calm",
+            Self::Idle => "idle",
             Self::Late | Self::Run(_) => "late",
             Self::Kind(kind) => kind.as_str(),
         }

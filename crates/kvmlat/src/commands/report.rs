@@ -16,6 +16,7 @@ Examples:
   kvmlat report recording/ --threshold 20us --task my-control-loop
   kvmlat report trace.dat --format json -o report.json
   kvmlat report trace.dat --max-latency 50us   # exits 1 if broken, 3 if it cannot tell
+  kvmlat report trace.dat --format html -o report.html
   trace-cmd report -t | kvmlat report -        # text works too";
 
 #[derive(Debug, clap::Args)]
@@ -41,16 +42,26 @@ enum Format {
     Json,
     /// The JSON that `kvmlat diff` needs, small enough to commit
     Baseline,
+    /// For an issue or a merge request
+    Markdown,
+    /// One self-contained page with charts and timelines
+    Html,
 }
 
 pub fn run(args: Args) -> Result<Status> {
     args.output.check()?;
     let budget = args.budget.load()?;
-    let analysis = input::analyse(&args.traces, &args.trace.options())?;
+    let options = match args.format {
+        Format::Html => args.trace.options_listing(render::html::DEFAULT_SPIKES),
+        _ => args.trace.options(),
+    };
+    let analysis = input::analyse(&args.traces, &options)?;
     args.output.write(&match args.format {
         Format::Text => render::text::report(analysis.report()),
         Format::Json => render::json::pretty(analysis.report()),
         Format::Baseline => render::json::dense(&diff::baseline(analysis.report())),
+        Format::Markdown => render::markdown::report(analysis.report()),
+        Format::Html => render::html::report(&analysis),
     })?;
     Ok(budget::judge(analysis.into_report(), &budget))
 }

@@ -1,8 +1,10 @@
 //! Renderers. They format what the analysis found, and find nothing themselves.
 
+mod sheets;
 pub mod audit;
 pub mod compare;
 pub mod diff;
+pub mod html;
 pub mod json;
 pub mod markdown;
 pub mod overlay;

@@ -1,0 +1,90 @@
+//! Charts of what a report says about one VM. Each is `None` when there is nothing to draw.
+
+use kvmlat_core::report::{Kind, Vm};
+use kvmlat_core::units;
+
+use super::runs::lower_edge;
+use super::{Axis, Figure, Ink, Layer, Shape};
+
+const MOST_BARS: usize = 12;
+
+/// The title of a chart of the headline series.
+pub(super) fn title(vm: &Vm, subject: &str) -> String {
+    let series = vm.headline().map(|series| format!(" ({})", series.label())).unwrap_or_default();
+    format!("{}: {subject}{series}", vm.name)
+}
+
+/// The headline series on log-log axes, with the threshold and the maximum marked.
+pub fn histogram(vm: &Vm) -> Option<Figure> {
+    let series = vm.headline()?;
+    let least = series.histogram.iter().map(lower_edge).min()?.max(series.p50_ns / 100);
+    let x = Axis::log_duration("Latency", least.min(vm.threshold_ns), series.max_ns.max(vm.threshold_ns));
+    let y = Axis::log_count("Ticks per bin", series.histogram.iter().map(|bin| bin.2).max()?);
+    let place = |ns: i64| x.place(ns as f64);
+
+    let (mut on_time, mut late) = (Vec::new(), Vec::new());
+    for bin in &series.histogram {
+        // A bin is cut at the threshold and at the maximum, so that no bar suggests a tick that was not.
+        let (from, to) = (lower_edge(bin), bin.1.min(series.max_ns));
+        let bar = |from, to| ((place(from), 0.0), (place(to), y.place(bin.2 as f64)));
+        on_time.extend((from <= vm.threshold_ns).then(|| bar(from, to.min(vm.threshold_ns))));
+        late.extend((to > vm.threshold_ns).then(|| bar(from.max(vm.threshold_ns), to)));
+    }
+    let post = |what, ns| Layer::Post(place(ns), format!("{what} {}", units::duration(ns)));
+    let mut legend = vec![(Ink::Calm, Shape::Square, "on time".to_owned())];
+    legend.extend((!late.is_empty()).then(|| (Ink::Late, Shape::Square, "over the threshold".to_owned())));
+    let mut layers = vec![Layer::Bars(Ink::Calm, on_time), Layer::Bars(Ink::Late, late)];
+    layers.extend([post("threshold", vm.threshold_ns), post("max", series.max_ns)]);
+    Some(Figure { title: title(vm, "latency distribution"), x, y, layers, legend })
+}
+
+/// The leading causes, by their time in all spikes.
+pub fn causes(vm: &Vm) -> Option<Figure> {
+    let total = vm.causes.iter().fold(0_i64, |sum, cause| sum.saturating_add(cause.total_ns));
+    let x = Axis::duration("Time in all spikes", 0, (vm.causes.first()?.total_ns as f64 * 1.6) as i64);
+    let bars = vm.causes.iter().map(|cause| Bar {
+        name: cause.kind.describe(&cause.name, cause.detail.as_deref()),
+        ink: Ink::Kind(cause.kind),
+        value: cause.total_ns as f64,
+        note: format!("{}, leads {}", units::percent(cause.total_ns, total), units::counted(cause.spikes, "spike")),
+    });
+    Some(bar_chart(title(vm, "causes of spikes"), x, bars))
+}
+
+/// The commonest exits. Idle ones show no length, since that is no cost.
+pub fn exits(vm: &Vm) -> Option<Figure> {
+    let x = Axis::count("Exits (count)", vm.exits.first()?.count as f64 * 1.4);
+    let bars = vm.exits.iter().map(|exit| Bar {
+        name: exit.reason.clone(),
+        ink: if exit.idle { Ink::Calm } else { Ink::Kind(Kind::Exit) },
+        value: exit.count as f64,
+        note: match exit.mean_ns {
+            _ if exit.idle => format!("{}, idle", units::count(exit.count)),
+            Some(mean) => format!("{}, mean {}", units::count(exit.count), units::duration(mean)),
+            None => units::count(exit.count),
+        },
+    });
+    Some(bar_chart(format!("{}: exits by reason", vm.name), x, bars))
+}
+
+struct Bar {
+    name: String,
+    ink: Ink,
+    value: f64,
+    note: String,
+}
+
+fn bar_chart(mut title: String, x: Axis, bars: impl ExactSizeIterator<Item = Bar>) -> Figure {
+    if bars.len() > MOST_BARS {
+        title += &format!(", the first {MOST_BARS} of {}", bars.len());
+    }
+    let bars: Vec<_> = bars.take(MOST_BARS).collect();
+    let y = Axis::rows(bars.iter().map(|bar| bar.name.clone()).collect());
+    let mut layers = Vec::new();
+    for (row, bar) in bars.into_iter().enumerate() {
+        let (row, end) = (row as f64, x.place(bar.value));
+        layers.push(Layer::Bars(bar.ink, vec![((0.0, y.place(row + 0.33)), (end, y.place(row - 0.33)))]));
+        layers.push(Layer::Note((end, y.place(row)), bar.note));
+    }
+    Figure { title, x, y, layers, legend: Vec::new() }
+}

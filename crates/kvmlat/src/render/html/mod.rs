@@ -1,0 +1,151 @@
+//! The report as one HTML file that needs no network.
+//!
+//! Everything is rendered here, by maud, which escapes all text. The page's script only sorts and
+//! shows what is already there, so no string from a trace ever passes through it.
+
+mod plot;
+mod spikes;
+mod text;
+mod vm;
+
+use kvmlat_core::report::{Quality, Report, Severity};
+use kvmlat_core::story::Story;
+use kvmlat_core::{Analysis, units};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::sheets;
+use crate::chart::Courses;
+
+/// How many spikes the page lists for one VM, unless it is told a number.
+pub const DEFAULT_SPIKES: usize = 100;
+const MOST_SPIKES: usize = 200;
+
+/// The bytes that all VMs may take. The rest of the page is capped at less than the 1 MB that
+/// remain of 5 MB.
+const BUDGET: usize = 4_000_000;
+const MOST_FINDINGS: usize = 20;
+
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
+
+/// The page. It reads the recording again, for the ticks and for each VM's timelines.
+pub fn report(analysis: &Analysis) -> String {
+    let report = analysis.report();
+    let mut courses = Courses::new(report);
+    analysis.replay(&mut courses);
+    page(report, &courses, |index| match report.vms[index].spikes.as_slice() {
+        [] => Vec::new(),
+        spikes => analysis.stories(index, &spikes[..spikes.len().min(MOST_SPIKES)]),
+    })
+}
+
+fn page(report: &Report, courses: &Courses<'_>, stories: impl Fn(usize) -> Vec<Story>) -> String {
+    let findings = |note| {
+        let chosen = report.quality.iter().filter(move |finding| (finding.severity == Severity::Note) == note);
+        html! { @for one in chosen.take(MOST_FINDINGS) { (finding(one)) } }
+    };
+    let mut left = BUDGET;
+    let mut sections = Vec::new();
+    for (index, (vm, course)) in report.vms.iter().zip(&courses.0).enumerate() {
+        let warnings = if index == 0 {
+            findings(false)
+        } else {
+            html! {}
+        };
+        // Spikes take at most half of what is left, so that later VMs get their turn.
+        let section = vm::section(index, vm, course, &stories(index), warnings, left / 2);
+        let Some(rest) = left.checked_sub(section.0.len()) else { break };
+        left = rest;
+        sections.push(section);
+    }
+    let omitted = report.vms.len() - sections.len();
+    let name = report.vms.first().map_or("no VM", |vm| &vm.name);
+
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                title { "Timer latency of " (text::name(name)) }
+                link rel="icon" href="data:,";
+                style { (PreEscaped(include_str!("page.css"))) (PreEscaped(plot::light_inks())) }
+                noscript { style { ".story[hidden] { display: block }" } }
+            }
+            body {
+                (plot::symbols())
+                main {
+                    @if sections.is_empty() { header { h1 { "Timer latency" } (findings(false)) } }
+                    @for section in &sections { (section) }
+                    @if omitted > 0 {
+                        p.aside { "This page has no room for " (units::counted(omitted as u64, "more VM")) ". Choose one with --guest." }
+                    }
+                    section {
+                        h2 { "Recording" }
+                        (findings(true))
+                        (text::sheet(&sheets::inputs(report)))
+                        (text::folded("Host settings", &sheets::settings(report)))
+                    }
+                }
+                footer { "Made by kvmlat " (env!("CARGO_PKG_VERSION")) }
+                script type="module" { (PreEscaped(include_str!("page.js"))) }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn finding(finding: &Quality) -> Markup {
+    let (class, label) = match finding.severity {
+        Severity::Note => ("note", "Note"),
+        Severity::Warning => ("warning", "Warning"),
+        Severity::Severe => ("severe", "Incomplete"),
+    };
+    html! { p.finding.(class) { strong { (label) } " " (text::prose(&finding.message)) } }
+}
+
+#[cfg(test)]
+mod tests {
+    use kvmlat_core::report::{Cause, Exit, Input, Kind, Latency, Part, QualityCode, Spike, Vm};
+    use kvmlat_core::rows::Sink;
+    use kvmlat_core::story::{Lane, Span, Track};
+
+    use super::*;
+
+    #[test]
+    fn the_page_stays_under_5_mb_whatever_the_report_holds() {
+        // Quotes grow sixfold when they are escaped.
+        let name = "\"".repeat(1_500);
+        let part = Part { kind: Kind::HostTask, name: name.clone(), ns: 1_000, ..Part::default() };
+        let spike = Spike { latency_ns: 60_000, parts: vec![part; 60], ..Spike::default() };
+        let vm = Vm {
+            name: name.clone(),
+            threshold_ns: 50_000,
+            latency: vec![Latency::default()],
+            spikes: vec![spike.clone(); 20],
+            causes: vec![Cause { name: name.clone(), spikes: 1, ..Cause::default() }; 100],
+            exits: vec![Exit { reason: name.clone(), ..Exit::default() }; 100],
+            ..Vm::default()
+        };
+        let finding = |severity| Quality { code: QualityCode::Other, severity, message: name.clone() };
+        let report = Report {
+            vms: vec![vm; 12],
+            inputs: vec![Input { path: name.clone(), kernel: Some(name.clone()), ..Input::default() }; 100],
+            quality: [Severity::Note, Severity::Severe].into_iter().cycle().take(100).map(finding).collect(),
+            host_settings: (0..100).map(|n| (format!("{n}{name}"), name.clone())).collect(),
+            ..Report::default()
+        };
+        let mut courses = Courses::new(&report);
+        for n in 0..60_000 {
+            let tick = Spike { due_ns: n * 1_000, latency_ns: 50_001 << (n * 7 % 13), ..Spike::default() };
+            courses.spike(n as usize % 12, &tick);
+        }
+        let span = |n: i64| Span { start_ns: n * 100, end_ns: n * 100 + 100, kind: None, label: name.clone() };
+        let lanes = vec![Lane { track: Track::HostCpu { cpu: 0 }, spans: (0..600).map(span).collect() }];
+        let story = Story { spike, from_ns: 0, to_ns: 60_000, steps: Vec::new(), lanes };
+
+        let page = page(&report, &courses, |_| vec![story.clone(); 20]);
+        assert!((3_000_000..5_000_000).contains(&page.len()), "{}", page.len());
+        assert!(page.contains("id=\"spike-0-1\"") && page.contains("Choose one with --guest"));
+    }
+}

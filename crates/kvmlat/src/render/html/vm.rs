@@ -1,0 +1,97 @@
+//! One VM's part of the page: the verdict first, then the evidence.
+
+use kvmlat_core::report::{Latency, Series, Vm};
+use kvmlat_core::story::Story;
+use kvmlat_core::units::{count, duration, percent};
+use maud::{Markup, html};
+
+use super::spikes::Listing;
+use super::{plot, text};
+use crate::chart::{self, Course};
+use crate::render::sheets;
+
+/// Advice beyond this is for causes that hardly matter.
+const MOST_ADVICE: usize = 8;
+
+/// The section of the VM at `index`. Its spikes take about `budget` bytes at most.
+pub fn section(
+    index: usize,
+    vm: &Vm,
+    course: &Course<'_>,
+    stories: &[Story],
+    warnings: Markup,
+    budget: usize,
+) -> Markup {
+    let listing = Listing::new(index, vm, course, stories, budget);
+    html! {
+        article.vm {
+            header {
+                h1 { small { "Timer latency of" } " " (text::name(&vm.name)) }
+                p.verdict { (text::prose(&vm.verdict)) }
+                @if let Some(series) = vm.headline() { (figures(vm, series)) }
+                (warnings)
+            }
+            @if let Some((figure, series)) = course.figure().zip(vm.headline()) {
+                section {
+                    h2 { "Latency over time" }
+                    p.aside { "From each deadline " (text::name(&ending(series))) "." }
+                    (plot::figure(&figure, listing.links(&figure)))
+                }
+            }
+            @if !stories.is_empty() { section { h2 { "Spikes" } (listing.markup()) } }
+            @if !vm.causes.is_empty() {
+                section {
+                    h2 { "Causes" }
+                    p.aside { "Who owned the time of all spikes. A cause leads a spike when it is the largest part of it." }
+                    (text::sheet(&sheets::causes(&vm.causes)))
+                }
+            }
+            @if let Some(view) = vm.host_view.as_ref().filter(|view| !view.causes.is_empty()) {
+                section {
+                    h2 { "Causes of late entries, from the host's trace alone" }
+                    (text::sheet(&sheets::causes(&view.causes)))
+                }
+            }
+            @if !vm.advice.is_empty() {
+                section { h2 { "What to change" } @for advice in vm.advice.iter().take(MOST_ADVICE) { (text::advice(advice)) } }
+            }
+            @if let Some(figure) = chart::histogram(vm) {
+                section { h2 { "Distribution" } (plot::figure(&figure, html! {})) (text::sheet(&sheets::series(vm))) }
+            }
+            @if !vm.exits.is_empty() {
+                section {
+                    h2 { "Exits" }
+                    p.aside { "Every exit of the recording, whether or not it delayed a tick." }
+                    (text::sheet(&sheets::exits(vm)))
+                    (text::folded("Where each vCPU's time went", &sheets::vcpus(vm)))
+                    (text::folded("What else ran on these host CPUs", &sheets::noise(vm)))
+                }
+            }
+        }
+    }
+}
+
+fn figures(vm: &Vm, series: &Latency) -> Markup {
+    let late = series.over_threshold;
+    let over = format!("{} over {}", percent(late as i64, series.count as i64), duration(vm.threshold_ns));
+    let figures = [
+        ("Worst", duration(series.max_ns), None),
+        ("99th percentile", duration(series.p99_ns), None),
+        ("Median", duration(series.p50_ns), None),
+        ("Spikes", count(late), Some(over)),
+        ("Ticks", count(series.count), Some(format!("in {}", duration(vm.duration_ns)))),
+    ];
+    html! {
+        dl.figures { @for (label, value, remark) in figures {
+            div { dt { (label) } dd { (value) @if let Some(remark) = remark { " " small { (remark) } } } }
+        } }
+    }
+}
+
+fn ending(series: &Latency) -> String {
+    match series.series {
+        Series::Thread => format!("until {} runs", series.task.as_deref().unwrap_or("the woken thread")),
+        Series::Irq => "to the guest's timer interrupt".into(),
+        Series::Entry => "to the kvm_entry that delivers the interrupt, which is a lower bound".into(),
+    }
+}
