@@ -39,6 +39,10 @@ enum Command {
     Audit(commands::audit::Args),
     /// Measure this system's timer latency, jitter and switch times from inside
     Probe(commands::probe::Args),
+    /// Write a KernelShark session, a Perfetto trace, an excerpt, tables or charts
+    Export(commands::export::Args),
+    /// Run SQL over every tick, spike and exit
+    Query(commands::query::Args),
 }
 
 impl Cli {
@@ -53,6 +57,8 @@ impl Cli {
             Command::Generate(args) => commands::generate::run(args),
             Command::Audit(args) => commands::audit::run(args),
             Command::Probe(args) => commands::probe::run(args),
+            Command::Export(args) => commands::export::run(args),
+            Command::Query(args) => commands::query::run(args),
         }
     }
 }

@@ -4,6 +4,7 @@ mod budget;
 mod chart;
 mod cli;
 mod commands;
+mod export;
 mod input;
 mod output;
 mod render;

@@ -5,6 +5,8 @@ pub mod compare;
 pub mod demo;
 pub mod diff;
 pub mod explain;
+pub mod export;
 pub mod generate;
 pub mod probe;
+pub mod query;
 pub mod report;

@@ -1,6 +1,5 @@
 //! Renderers. They format what the analysis found, and find nothing themselves.
 
-mod sheets;
 pub mod audit;
 pub mod compare;
 pub mod diff;
@@ -8,4 +7,5 @@ pub mod html;
 pub mod json;
 pub mod markdown;
 pub mod overlay;
+mod sheets;
 pub mod text;

@@ -3,5 +3,6 @@
 mod audit;
 mod compare;
 mod demo;
+mod export;
 mod probe;
 mod support;

@@ -1,0 +1,204 @@
+//! A KernelShark session that opens on one spike.
+
+mod launch;
+mod rows;
+mod session;
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use kvmlat_core::report::{Kind, Spike, Vm};
+use kvmlat_core::{Analysis, units};
+use tracedat::{Compression, Item, Reader, Record, Stream, TraceFile};
+
+pub use launch::open;
+use rows::Marker;
+use session::{Session, Source};
+
+use super::{Chosen, Sides, Target, dat, ends_in_guest, sibling};
+use crate::{output, terminal};
+
+/// How many tasks of the bill get a plot, on each side.
+const MOST_CULPRITS: usize = 2;
+/// The view reaches back to marker A only within this many times the spike's length.
+const FURTHEST_MARKER: i64 = 4;
+
+/// One trace as KernelShark will load it.
+struct Loaded {
+    is_host: bool,
+    file: TraceFile,
+}
+
+/// Writes the session, and copies of the traces that KernelShark could not open. Returns the files
+/// written. Without a spike the session shows the whole recording.
+pub fn write(analysis: &Analysis, chosen: Option<&Chosen>, target: Target<'_>) -> Result<Vec<PathBuf>> {
+    let sides = Sides::of(analysis);
+    let mut plan = Vec::new();
+    for (side, stream) in sides.named() {
+        let survey = Survey::of(stream);
+        if let Some(span) = survey.span {
+            plan.push((side, stream, span, survey.obstacle.map(|why| (why, sibling(target.path, side)))));
+        }
+    }
+    let Some(whole) = plan.iter().map(|step| step.2).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) else {
+        bail!("the recording has no events, and KernelShark crashes on an empty trace");
+    };
+    let mut written: Vec<_> = plan.iter().filter_map(|step| Some(step.3.as_ref()?.1.clone())).collect();
+    if !written.is_empty() && target.path.starts_with("/dev") && !target.path.starts_with("/dev/shm") {
+        bail!("this session needs copies of the traces beside it; give -o a file in a directory");
+    }
+    target.check(analysis, &written)?;
+
+    let mut loaded = Vec::new();
+    for (side, stream, _, copy) in &plan {
+        let path = match copy {
+            Some((why, path)) => {
+                terminal::warn(&format!("KernelShark gets a copy of {}, {why}", stream.file.path().display()));
+                dat::copy_converted(stream, path, target.force)?;
+                path
+            }
+            None => stream.file.path(),
+        };
+        loaded.push(Loaded { is_host: *side == "host", file: TraceFile::open(path)? });
+    }
+
+    let vm = analysis.report().vms.first();
+    let session = match vm.zip(chosen) {
+        Some((vm, chosen)) => around(vm, chosen, &loaded),
+        None => overview(vm, &loaded, whole),
+    };
+    let json = session.to_json()?;
+    output::write_file(target.path, target.force, |file| Ok(writeln!(file, "{json:#}")?))?;
+    if let Some(chosen) = chosen {
+        for (name, marker) in ["A", "B"].into_iter().zip(session.markers) {
+            let Some(marker) = marker else { continue };
+            terminal::warn(&format!("marker {name} is on {}", describe(marker, &loaded, chosen)));
+        }
+    }
+    written.push(target.path.into());
+    Ok(written)
+}
+
+/// What one pass over a trace shows about KernelShark's chances with it.
+struct Survey {
+    /// Its first and last event, if it has any.
+    span: Option<(i64, i64)>,
+    /// Why KernelShark cannot be given the file itself.
+    obstacle: Option<&'static str>,
+}
+
+impl Survey {
+    fn of(stream: &Stream<'_>) -> Self {
+        let (file, meta) = (stream.file, stream.file.meta());
+        let their_clock = file.trace_cmd_clock();
+        let mut reader = Reader::new(vec![Stream { wanted: None, ..stream.clone() }], 1);
+        let mut misplaced = false;
+        while let Some(item) = reader.next() {
+            if let Item::Record(record) = item {
+                misplaced |= their_clock.convert(record.cpu, record.raw_ts) != record.ts;
+            }
+        }
+        let totals = reader.totals(0);
+        let in_instances = meta.instances.iter().any(|instance| !instance.name.is_empty() && !instance.cpus.is_empty());
+        let obstacles = [
+            (!is_trace_dat(file.path()), "which is not a plain trace.dat file"),
+            (
+                !file.path().to_str().is_some_and(|name| name.ends_with(".dat")),
+                "since it opens only names that end in .dat",
+            ),
+            (meta.compression == Compression::Zlib, "since Debian's build cannot read zlib"),
+            (misplaced, "since it would not convert that file's timestamps to the report's"),
+            (in_instances, "whose events are in a tracing instance"),
+            (!totals.damage.is_empty(), "without the damaged parts"),
+        ];
+        Self { span: totals.first.zip(totals.last), obstacle: obstacles.into_iter().find(|one| one.0).map(|one| one.1) }
+    }
+}
+
+fn is_trace_dat(path: &Path) -> bool {
+    let mut magic = [0; 3];
+    // Opening a FIFO would block.
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == *b"\x17\x08\x44"
+}
+
+impl Loaded {
+    fn source(&self, cpus: Vec<u32>, pids: Vec<i32>) -> Source<'_> {
+        let has = |system, name| self.file.formats().find(system, name).is_some();
+        let plugins = [
+            ("sched_events", has("sched", "sched_switch")),
+            ("missed_events", true),
+            ("kvm_combo", self.is_host && has("kvm", "kvm_entry") && has("kvm", "kvm_exit")),
+        ];
+        let plugins = plugins.into_iter().filter(|plugin| plugin.1).map(|plugin| plugin.0).collect();
+        Source { path: self.file.path(), plugins, cpus, pids }
+    }
+}
+
+fn overview<'a>(vm: Option<&Vm>, loaded: &'a [Loaded], range: (i64, i64)) -> Session<'a> {
+    let vcpus = vm.map_or(&[][..], |vm| &vm.vcpus);
+    let source = |trace: &'a Loaded| {
+        let mut cpus: Vec<_> = vcpus.iter().flat_map(|vcpu| &vcpu.host_cpus).copied().collect();
+        if !trace.is_host || cpus.is_empty() {
+            cpus = trace.file.meta().instances.iter().flat_map(|instance| &instance.cpus).copied().collect();
+        }
+        cpus.sort_unstable();
+        cpus.dedup();
+        trace.source(cpus, Vec::new())
+    };
+    let combos = vcpus.iter().filter_map(|vcpu| Some((vcpu.vcpu, vcpu.host_tid?))).filter(|_| loaded.len() == 2);
+    Session { sources: loaded.iter().map(source).collect(), combos: combos.collect(), range, markers: [None, None] }
+}
+
+fn around<'a>(vm: &Vm, chosen: &Chosen, loaded: &'a [Loaded]) -> Session<'a> {
+    let spike = &chosen.spike;
+    let on_the_vcpu = |record: &Record<'_>| match loaded[record.stream].is_host {
+        true => spike.host_tid.is_none_or(|tid| tid == record.pid),
+        false => record.cpu == spike.vcpu,
+    };
+    let involved = |record: &Record<'_>| {
+        on_the_vcpu(record) || (loaded[record.stream].is_host && Some(record.cpu) == spike.host_cpu)
+    };
+    let delivers = |record: &Record<'_>| on_the_vcpu(record) && loaded[record.stream].is_host != ends_in_guest(vm);
+    let streams =
+        loaded.iter().map(|trace| Stream { file: &trace.file, clock: trace.file.trace_cmd_clock(), wanted: None });
+    let markers = rows::find(streams.collect(), (spike.due_ns, chosen.end_ns()), involved, delivers);
+
+    let furthest = spike.due_ns.saturating_sub(spike.latency_ns.saturating_mul(FURTHEST_MARKER));
+    let from =
+        markers[0].map(|marker| marker.ts).filter(|ts| (furthest..spike.due_ns).contains(ts)).unwrap_or(spike.due_ns);
+    // KernelShark needs a range of at least a nanosecond per pixel.
+    let margin = (chosen.end_ns().saturating_sub(from) / 6).max(2_000);
+    let range = (from.saturating_sub(margin).max(0), chosen.end_ns().saturating_add(margin));
+
+    let combos: Vec<_> =
+        spike.host_tid.filter(|_| loaded.len() == 2).map(|tid| (spike.vcpu, tid)).into_iter().collect();
+    let source = |trace: &'a Loaded| match trace.is_host {
+        true => {
+            let vcpu_thread = spike.host_tid.filter(|_| combos.is_empty());
+            trace.source(spike.host_cpu.into_iter().collect(), tasks(spike, Kind::HostTask, vcpu_thread))
+        }
+        false => {
+            let cpus = combos.is_empty().then_some(spike.vcpu).into_iter().collect();
+            trace.source(cpus, tasks(spike, Kind::GuestTask, spike.guest_pid))
+        }
+    };
+    Session { sources: loaded.iter().map(source).collect(), combos, range, markers }
+}
+
+/// The tasks of one `kind` that have the largest shares of the bill, and the one that they delayed.
+fn tasks(spike: &Spike, kind: Kind, delayed: Option<i32>) -> Vec<i32> {
+    let culprits = spike.parts.iter().filter(|part| part.kind == kind).filter_map(|part| part.pid);
+    culprits.filter(|&pid| Some(pid) != delayed).take(MOST_CULPRITS).chain(delayed).collect()
+}
+
+fn describe(marker: Marker, loaded: &[Loaded], chosen: &Chosen) -> String {
+    let trace = &loaded[marker.stream];
+    let event = trace.file.formats().by_id(marker.id).map_or("event", |format| &format.name);
+    let offset = marker.ts.saturating_sub(chosen.spike.due_ns);
+    let (side, when) = (if trace.is_host { "host" } else { "guest" }, if offset > 0 { "after" } else { "before" });
+    format!("the {side}'s {event}, {} {when} the deadline", units::duration(offset.saturating_abs()))
+}

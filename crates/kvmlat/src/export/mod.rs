@@ -1,0 +1,119 @@
+//! Files for other programs. Each export reads the recording again as a stream, so its memory does
+//! not grow with the trace.
+
+#[cfg(feature = "polars")]
+pub mod answer;
+pub mod charts;
+pub mod csv;
+pub mod dat;
+pub mod kernelshark;
+pub mod perfetto;
+pub mod tables;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use kvmlat_core::Analysis;
+use kvmlat_core::report::{Report, Series, Severity, Spike, Vm};
+use kvmlat_core::story::Story;
+use tracedat::Stream;
+
+use crate::{output, terminal};
+
+/// Where an export goes.
+#[derive(Debug, Clone, Copy)]
+pub struct Target<'a> {
+    /// The file or directory that the user named.
+    pub path: &'a Path,
+    /// Whether existing files may be replaced.
+    pub force: bool,
+}
+
+impl Target<'_> {
+    /// Fails unless all of `paths` can be written. No flag lets an export replace its own input.
+    pub fn check(&self, analysis: &Analysis, paths: &[PathBuf]) -> Result<()> {
+        let identity =
+            |path: &Path| path.metadata().ok().filter(|meta| meta.is_file()).map(|meta| (meta.dev(), meta.ino()));
+        let inputs: Vec<_> =
+            analysis.report().inputs.iter().filter_map(|input| identity(input.path.as_ref())).collect();
+        for path in paths {
+            if identity(path).is_some_and(|file| inputs.contains(&file)) {
+                bail!("{} is one of the traces being read; choose another place for the output", path.display());
+            }
+            output::check_free(path, self.force)?;
+        }
+        Ok(())
+    }
+}
+
+/// Repeats the report's gravest findings on stderr, since an export has no place for them.
+pub fn warn_of_quality(report: &Report) {
+    for finding in report.quality.iter().filter(|finding| finding.severity == Severity::Severe) {
+        terminal::warn(&finding.message);
+    }
+}
+
+/// One spike of the first VM.
+#[derive(Debug, Clone)]
+pub struct Chosen {
+    /// Its place among the spikes, from 1.
+    pub number: usize,
+    /// The spike.
+    pub spike: Spike,
+}
+
+impl Chosen {
+    /// When its tick was delivered.
+    fn end_ns(&self) -> i64 {
+        self.spike.due_ns.saturating_add(self.spike.latency_ns)
+    }
+
+    /// Its timeline. This reads the recording again.
+    fn story(&self, analysis: &Analysis) -> Result<Story> {
+        let story = analysis.stories(0, std::slice::from_ref(&self.spike)).pop();
+        story.with_context(|| format!("spike {} was not found again; did the trace change meanwhile?", self.number))
+    }
+}
+
+/// The traces of the first VM that can be shown on one timeline.
+struct Sides<'a> {
+    host: Option<Stream<'a>>,
+    guest: Option<Stream<'a>>,
+}
+
+impl<'a> Sides<'a> {
+    /// Both traces, or only the one with the headline series if nothing relates their clocks.
+    fn of(analysis: &'a Analysis) -> Self {
+        let vm = analysis.report().vms.first();
+        let mut sides = Self { host: analysis.host_stream(), guest: vm.and_then(|_| analysis.guest_stream(0)) };
+        if let (Some(vm), Some(_), Some(guest)) = (vm, &sides.host, &sides.guest)
+            && !vm.merged
+            && guest.file.meta().time_shift.is_none()
+        {
+            let (side, name) = if ends_in_guest(vm) { (&mut sides.host, "host") } else { (&mut sides.guest, "guest") };
+            *side = None;
+            terminal::warn(&format!("the {name}'s trace is left out, because the two clocks are not aligned"));
+        }
+        sides
+    }
+
+    /// The traces that there are, the host's first, each with the name of its side.
+    fn named(&self) -> impl Iterator<Item = (&'static str, &Stream<'a>)> {
+        [("host", &self.host), ("guest", &self.guest)]
+            .into_iter()
+            .filter_map(|(name, side)| Some((name, side.as_ref()?)))
+    }
+}
+
+/// Whether the headline latency ends at an event of the guest's trace.
+fn ends_in_guest(vm: &Vm) -> bool {
+    vm.headline().is_some_and(|series| series.series != Series::Entry)
+}
+
+/// `path` with its ending replaced by `-SUFFIX.dat`.
+fn sibling(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!("-{suffix}.dat"));
+    path.with_file_name(name)
+}

@@ -1,0 +1,166 @@
+//! The timelines in Chrome's JSON trace format, which Perfetto opens.
+//!
+//! That format has only processes and threads, so the host and each VM are a process, and each
+//! track is a thread with a made-up id.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use kvmlat_core::report::{Kind, Part, Report, Spike};
+use kvmlat_core::rows::{Sink, TickRow};
+use kvmlat_core::story::{Span, Track};
+use kvmlat_core::{Analysis, units};
+use serde_json::{Value, json};
+
+use super::{Chosen, Target};
+use crate::chart::track_name;
+use crate::output;
+use crate::terminal::plain;
+
+const HOST_PID: usize = 1;
+
+/// How much is kept on each side of a chosen spike, unless the spike itself is longer.
+const MARGIN_NS: i64 = 10_000_000;
+
+/// Writes the whole recording, or the moments around the chosen spike.
+pub fn write(analysis: &Analysis, chosen: Option<&Chosen>, target: Target<'_>) -> Result<()> {
+    let window = chosen.map_or(i64::MIN..=i64::MAX, |chosen| {
+        let margin = chosen.spike.latency_ns.max(MARGIN_NS);
+        chosen.spike.due_ns.saturating_sub(margin)..=chosen.end_ns().saturating_add(margin)
+    });
+    output::write_file(target.path, target.force, |file| {
+        let mut events = Events::start(analysis.report(), window, &mut *file);
+        analysis.replay(&mut events);
+        events.result?;
+        Ok(file.write_all(b"\n]}\n")?)
+    })
+}
+
+/// A line of the display.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Row {
+    Track(Track),
+    /// Slices of one thread must not overlap, so overlapping spikes of a vCPU go to further lanes.
+    Spikes {
+        vm: usize,
+        vcpu: u32,
+        lane: usize,
+    },
+}
+
+struct Events<'a, W> {
+    report: &'a Report,
+    window: RangeInclusive<i64>,
+    file: W,
+    result: io::Result<()>,
+    tids: HashMap<Row, usize>,
+    /// For each VM and vCPU, when the last spike of each lane ended.
+    lanes: HashMap<(usize, u32), Vec<i64>>,
+}
+
+impl<'a, W: Write> Events<'a, W> {
+    fn start(report: &'a Report, window: RangeInclusive<i64>, mut file: W) -> Self {
+        let process = |pid, name: &str| json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}});
+        let result = write!(file, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}", process(HOST_PID, "Host"));
+        let mut events = Self { report, window, file, result, tids: HashMap::new(), lanes: HashMap::new() };
+        for (index, vm) in report.vms.iter().enumerate() {
+            events.put(format_args!("{}", process(pid_of(index), &format!("VM {}", plain(&vm.name)))));
+        }
+        events
+    }
+
+    fn put(&mut self, event: std::fmt::Arguments<'_>) {
+        if self.result.is_ok() {
+            self.result = write!(self.file, ",\n{event}");
+        }
+    }
+
+    /// The process and thread of `row`, which is named when it is first used.
+    fn ids(&mut self, row: Row) -> (usize, usize) {
+        let pid = match row {
+            Row::Track(Track::HostCpu { .. }) => HOST_PID,
+            Row::Track(Track::Vcpu { vm, .. } | Track::GuestCpu { vm, .. }) | Row::Spikes { vm, .. } => pid_of(vm),
+        };
+        if let Some(&tid) = self.tids.get(&row) {
+            return (pid, tid);
+        }
+        let tid = pid_of(self.report.vms.len()) + self.tids.len();
+        self.tids.insert(row, tid);
+        let name = match row {
+            Row::Track(track) => track_name(track),
+            Row::Spikes { vcpu, .. } => format!("Spikes of vCPU {vcpu}"),
+        };
+        let event = json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}});
+        self.put(format_args!("{event}"));
+        (pid, tid)
+    }
+
+    fn slice(&mut self, row: Row, (start, end): (i64, i64), name: &str, category: &str, args: Option<Value>) {
+        let (start, end) = (start.max(*self.window.start()), end.min(*self.window.end()));
+        if start >= end {
+            return;
+        }
+        let (pid, tid) = self.ids(row);
+        let (ts, dur, name) = (Micros(start), Micros(end.saturating_sub(start)), Value::from(plain(name)));
+        let args = args.map(|args| format!(r#","args":{args}"#)).unwrap_or_default();
+        self.put(format_args!(
+            r#"{{"ph":"X","pid":{pid},"tid":{tid},"ts":{ts},"dur":{dur},"cat":"{category}","name":{name}{args}}}"#
+        ));
+    }
+}
+
+impl<W: Write> Sink for Events<'_, W> {
+    fn tick(&mut self, tick: &TickRow<'_>) {
+        if tick.headline && self.window.contains(&tick.due_ns) {
+            let (pid, ts, vcpu, us) = (pid_of(tick.vm), Micros(tick.due_ns), tick.vcpu, Micros(tick.latency_ns));
+            self.put(format_args!(
+                r#"{{"ph":"C","pid":{pid},"ts":{ts},"name":"Latency of vCPU {vcpu}","args":{{"µs":{us}}}}}"#
+            ));
+        }
+    }
+
+    fn spike(&mut self, vm: usize, spike: &Spike) {
+        let end = spike.due_ns.saturating_add(spike.latency_ns);
+        let lanes = self.lanes.entry((vm, spike.vcpu)).or_default();
+        let lane = lanes.iter().position(|&busy_until| busy_until <= spike.due_ns).unwrap_or(lanes.len());
+        lanes.resize(lanes.len().max(lane + 1), end);
+        lanes[lane] = end;
+
+        let owner = |part: &Part| part.kind.describe(&part.name, part.detail.as_deref());
+        let cause = spike.parts.first().map(|part| format!(": {}", owner(part))).unwrap_or_default();
+        let name = format!("{} late{cause}", units::duration(spike.latency_ns));
+        let bill: Vec<_> =
+            spike.parts.iter().map(|part| json!({"owner": plain(&owner(part)), "ns": part.ns})).collect();
+        let args = json!({"latency_ns": spike.latency_ns, "bill": bill});
+        self.slice(Row::Spikes { vm, vcpu: spike.vcpu, lane }, (spike.due_ns, end), &name, "spike", Some(args));
+    }
+
+    fn wants_spans(&self) -> bool {
+        true
+    }
+
+    fn span(&mut self, track: Track, span: &Span) {
+        let category = span.kind.map_or("idle", Kind::as_str);
+        self.slice(Row::Track(track), (span.start_ns, span.end_ns), &span.label, category, None);
+    }
+
+    fn is_done(&self) -> bool {
+        self.result.is_err()
+    }
+}
+
+fn pid_of(vm: usize) -> usize {
+    HOST_PID + 1 + vm
+}
+
+/// Nanoseconds, printed as microseconds without rounding.
+struct Micros(i64);
+
+impl std::fmt::Display for Micros {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (sign, ns) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
+        write!(f, "{sign}{}.{:03}", ns / 1_000, ns % 1_000)
+    }
+}
