@@ -17,8 +17,10 @@ use crate::{Error, advice, host, units};
 pub(crate) fn report(pass: &Pass<'_>) -> Result<(Report, Vec<Place>), Error> {
     let mut vms: Vec<_> = (0..pass.vms.len()).filter_map(|index| Some((index, vm::summarise(pass, index)?))).collect();
     // Traced guests keep their order, then come the VMs that the recording names, then the busiest.
-    vms.sort_by_key(|(index, _)| {
-        (pass.guests.len().min(*index), pass.plan.vms[*index].name.is_none(), Reverse(pass.vms[*index].exits.count()))
+    vms.sort_by_key(|(index, vm)| {
+        let left_out = !pass.options.cpus.is_empty() && vm.exits.is_empty() && vm.latency.is_empty();
+        let (unnamed, exits) = (pass.plan.vms[*index].name.is_none(), pass.vms[*index].exits.count());
+        (left_out, pass.guests.len().min(*index), unnamed, Reverse(exits))
     });
     select(pass, &mut vms)?;
 

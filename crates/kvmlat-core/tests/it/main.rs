@@ -2,3 +2,4 @@
 
 mod diff;
 mod logs;
+mod rules;

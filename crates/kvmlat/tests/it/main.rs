@@ -5,4 +5,6 @@ mod compare;
 mod demo;
 mod export;
 mod probe;
+mod recordings;
+mod report;
 mod support;

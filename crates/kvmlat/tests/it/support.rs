@@ -31,3 +31,13 @@ pub fn report(path: &Path, flags: &[&str]) -> Value {
     let run = kvmlat().arg("report").arg(path).args(["--format", "json"]).args(flags).assert().success();
     serde_json::from_slice(&run.get_output().stdout).unwrap()
 }
+
+/// An integer in a JSON report.
+pub fn ns(value: &Value) -> i64 {
+    value.as_i64().unwrap_or_else(|| panic!("{value} is no integer"))
+}
+
+/// The codes of a JSON report's findings on its recording, the gravest first.
+pub fn codes(report: &Value) -> Vec<&str> {
+    report["quality"].as_array().unwrap().iter().map(|finding| finding["code"].as_str().unwrap()).collect()
+}
