@@ -4,9 +4,18 @@ use clap::{Parser, Subcommand};
 
 use crate::{Status, commands};
 
+const EXAMPLES: &str = "\
+Examples:
+  kvmlat demo                                  # try it, with no KVM
+  sudo kvmlat record --cpu 4 --guest rt -o run # record host and guest, and report
+  kvmlat report run                            # or any trace.dat
+  kvmlat diff baseline.json run                # did latency get worse?
+
+Exit status: 0 done, 1 a gate or audit failed, 2 an error, 3 a gate could not decide.";
+
 /// Explains why a KVM guest's timer was late, and what to change.
 #[derive(Debug, Parser)]
-#[command(name = "kvmlat", version, max_term_width = 100)]
+#[command(name = "kvmlat", version, max_term_width = 100, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
