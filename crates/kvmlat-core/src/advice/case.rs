@@ -106,6 +106,7 @@ impl Case<'_> {
             "cpus" => Some(format_cpu_list(cpus.as_ref()?)),
             "cpu" => Some(cpus?.first()?.to_string()),
             "others" => Some(format_cpu_list(&others()?)),
+            "elsewhere" => Some(format!("CPUs {}", format_cpu_list(&others()?))),
             "mask" => Some(format_cpu_mask(&others()?)),
             "name" => Some(self.cause.name.clone()),
             "detail" => self.cause.detail.clone(),
@@ -179,6 +180,7 @@ pub fn stand_in(key: &str) -> &'static str {
     match key {
         "cpus" | "cpu" => "N",
         "others" => "OTHER_CPUS",
+        "elsewhere" => "other CPUs",
         "mask" => "OTHER_CPUS_MASK",
         "name" => "the task",
         "detail" => "this function",

@@ -72,7 +72,13 @@ fn causes_find_their_entries() {
         (Userspace, "io", "port 0xe9", "port-io"),
         (Throttled, "RT throttling", "", "rt-throttling"),
         (Guest, "idle", "interrupt held off", "guest-irqs-off"),
-        (Unknown, "lost events", "", "lost-events"),
+        (Guest, "cyclictest", "timer not armed yet", "armed-late"),
+        (HostTask, "osnoise/4", "", "per-cpu-thread"),
+        (HostTask, "rcuop/4", "", "other-task"),
+        (Exit, "MSR_WRITE", "MSR 0x830, ICR (sends an IPI)", "apic-write"),
+        (Exit, "MSR_READ", "MSR 0x38f, performance counter", "guest-pmu"),
+        (Unknown, "host and guest not merged", "", "one-side"),
+        (Unknown, "events lost", "", "lost-events"),
     ];
     for (kind, name, detail, id) in cases {
         assert_eq!(one(cause(kind, name, detail), None, None).id.as_deref(), Some(id), "{name} {detail}");

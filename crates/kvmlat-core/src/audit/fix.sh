@@ -9,8 +9,7 @@
 # shellcheck disable=SC2317,SC2329 # an audit need not use every function
 set -u
 
-kernel='' online='' guest_cpus='' host_cpus='' vmm_pid='' kept_irqs=''
-# VALUES
+kernel='' online='' guest_cpus='' host_cpus='' vmm_pid='' vmm_name='' kept_irqs=''
 
 apply() {
     # STEPS
@@ -47,10 +46,10 @@ put() {
     fi
 }
 
-# Reads lines of `.../ID/FILE:...CPU_LIST`. For each list that has one of the guest's CPUs, and
-# whose ID is not in the list $1, prints the ID, that list, and the list without them.
+# narrowed CPUS KEPT_IDS: reads lines of `.../ID/FILE:...CPU_LIST`. For each list that has one of
+# CPUS, unless its ID is kept, prints the ID, that list, and what the host's CPUs leave of it.
 narrowed() {
-    awk -v guest="$guest_cpus" -v host="$host_cpus" -v kept="$1" '
+    awk -v guest="$1" -v host="$host_cpus" -v kept="$2" '
         function expand(list, set,    n, i, items, ends, cpu, top) {
             split("", set)
             n = split(list, items, ",")
@@ -81,7 +80,8 @@ narrowed() {
 
 # The kernel refuses to move managed and per-CPU interrupts, which is no failure.
 move_irqs() {
-    (cd "$root/proc/irq" && grep -sH . ./*/smp_affinity_list) | narrowed "$kept_irqs" | while read -r irq old new; do
+    (cd "$root/proc/irq" && grep -sH . ./*/smp_affinity_list) | narrowed "$guest_cpus" "$kept_irqs" |
+    while read -r irq old new; do
         if { echo "$new" >"$root/proc/irq/$irq/smp_affinity_list"; } 2>/dev/null; then
             note file "/proc/irq/$irq/smp_affinity_list" "$old"
             echo "IRQ $irq: CPUs $old -> $new"
@@ -110,24 +110,33 @@ identity() {
     echo "$1@$(stat_field "$1" 22)"
 }
 
-# Likewise, the kernel refuses to move its per-CPU threads.
-move_tasks() {
-    rehearsing "moving tasks" && return
-    grep -sH Cpus_allowed_list /proc/[0-9]*/task/[0-9]*/status | grep -v "^/proc/$vmm_pid/" | narrowed "" | {
-        moved=0
-        while read -r tid old new; do
-            if taskset -pc "$new" "$tid" >/dev/null 2>&1; then
-                note cpus "$(identity "$tid")" "$old"
-                moved=$((moved + 1))
-            fi
-        done
-        echo "$moved tasks moved off CPUs $guest_cpus"
-    }
+# Moves the threads that `narrowed` lists. Likewise, the kernel refuses to move its per-CPU threads.
+move() {
+    moved=0
+    while read -r tid old new; do
+        if taskset -pc "$new" "$tid" >/dev/null 2>&1; then
+            note cpus "$(identity "$tid")" "$old"
+            moved=$((moved + 1))
+        fi
+    done
+    echo "$1 moved: $moved"
 }
 
-# is_guests PID TID: whether the audited VM still runs, and has this thread.
-is_guests() {
-    [ -d "/proc/$1/task/$2" ] && grep -qas -e /kvm -e qemu -e /KVM -e vcpu "/proc/$vmm_pid/cmdline" /proc/"$vmm_pid"/task/*/comm && return
+move_tasks() {
+    rehearsing "moving tasks" && return
+    grep -sH Cpus_allowed_list /proc/[0-9]*/task/[0-9]*/status | grep -v "^/proc/$vmm_pid/" |
+        narrowed "$guest_cpus" "" | move tasks
+}
+
+# move_vmm_threads CPUS VCPU_TIDS. A VMM's workers come and go, so they are looked for now.
+move_vmm_threads() {
+    rehearsing "moving the VMM's threads" && return
+    grep -sH Cpus_allowed_list "/proc/$vmm_pid"/task/[0-9]*/status | narrowed "$1" "$2" | move "threads of the VMM"
+}
+
+# is_running PID TID
+is_running() {
+    [ -d "/proc/$1/task/$2" ] && return
     complain "thread $2 of the VM is gone; audit again"
     return 1
 }
@@ -135,7 +144,7 @@ is_guests() {
 # pin PID TID CPUS
 pin() {
     rehearsing "pinning thread $2" && return
-    is_guests "$1" "$2" || return
+    is_running "$1" "$2" || return
     old=$(sed -n 's/^Cpus_allowed_list:[[:space:]]*//p' "/proc/$1/task/$2/status")
     if taskset -pc "$3" "$2" >/dev/null; then
         note cpus "$(identity "$2")" "$old"
@@ -148,7 +157,7 @@ pin() {
 # fifo PID TID PRIORITY
 fifo() {
     rehearsing "setting the priority of thread $2" && return
-    is_guests "$1" "$2" || return
+    is_running "$1" "$2" || return
     case $(stat_field "$2" 41) in 1) old=f ;; 2) old=r ;; 3) old=b ;; 5) old=i ;; *) old=o ;; esac
     old="$old $(stat_field "$2" 40)"
     if chrt -f -p "$3" "$2" >/dev/null; then
@@ -210,6 +219,11 @@ case ${1:-apply} in
 apply)
     if differs /proc/sys/kernel/osrelease "$kernel" || differs /sys/devices/system/cpu/online "$online"; then
         echo "this is not the audited host, which has kernel $kernel and CPUs $online; audit again" >&2
+        exit 2
+    fi
+    if [ -z "$root" ] && [ -n "$vmm_pid" ] &&
+        { [ ! -d "/proc/$vmm_pid" ] || differs "/proc/$vmm_pid/comm" "$vmm_name"; }; then
+        echo "the audited VM, process $vmm_pid, no longer runs; audit again" >&2
         exit 2
     fi
     if ! mkdir -p "$root/run" || ! touch "$journal"; then

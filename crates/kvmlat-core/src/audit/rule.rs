@@ -73,6 +73,7 @@ pub enum Step {
     Put { path: String, value: String },
     MoveIrqs,
     MoveTasks,
+    MoveVmmThreads { from: Vec<u32>, vcpu_tids: Vec<i32> },
     Pin { pid: i32, tid: i32, cpus: Vec<u32> },
     Fifo { pid: i32, tid: i32, priority: u32 },
     StopService(&'static str),

@@ -10,7 +10,7 @@ use super::{Audit, Status};
 use crate::host::{format_cpu_list, paths};
 
 const TEMPLATE: &str = include_str!("fix.sh");
-const VALUES: &str = "# VALUES\n";
+const VALUES: &str = "kernel='' online='' guest_cpus='' host_cpus='' vmm_pid='' vmm_name='' kept_irqs=''\n";
 const STEPS: &str = "    # STEPS\n";
 
 /// The host that a script is for.
@@ -20,6 +20,7 @@ pub struct Target {
     others: Vec<u32>,
     /// The VM under test, whose threads have steps of their own.
     vmm_pid: Option<i32>,
+    vmm_name: Option<String>,
     /// The interrupts of passed-through devices.
     kept_irqs: Vec<u32>,
 }
@@ -27,10 +28,12 @@ pub struct Target {
 impl Target {
     pub fn of(subject: &Subject) -> Self {
         let vfio = subject.host.irqs.iter().flatten().filter(|irq| irq.name.starts_with("vfio"));
+        let main_thread = subject.vm.and_then(|vm| vm.helpers.iter().find(|task| task.tid == vm.pid));
         Self {
             online: subject.host.text(paths::ONLINE).unwrap_or_default().into(),
             others: subject.others().unwrap_or_default(),
             vmm_pid: subject.vm.map(|vm| vm.pid),
+            vmm_name: main_thread.map(|task| task.name.clone()).filter(|name| *name == printable(name)),
             kept_irqs: vfio.map(|irq| irq.irq).collect(),
         }
     }
@@ -60,6 +63,10 @@ fn command(step: &Step) -> String {
         Step::Put { path, value } => format!("put {} {}", quoted(path), quoted(value)),
         Step::MoveIrqs => "move_irqs".into(),
         Step::MoveTasks => "move_tasks".into(),
+        Step::MoveVmmThreads { from, vcpu_tids } => {
+            let tids: Vec<_> = vcpu_tids.iter().map(i32::to_string).collect();
+            format!("move_vmm_threads {} {}", format_cpu_list(from), tids.join(","))
+        }
         Step::Pin { pid, tid, cpus } => format!("pin {pid} {tid} {}", format_cpu_list(cpus)),
         Step::Fifo { pid, tid, priority } => format!("fifo {pid} {tid} {priority}"),
         Step::StopService(name) => format!("stop_service {name}"),
@@ -74,6 +81,7 @@ pub fn write(audit: &Audit) -> String {
         ("guest_cpus", format_cpu_list(&audit.cpus)),
         ("host_cpus", format_cpu_list(&target.others)),
         ("vmm_pid", target.vmm_pid.map(|pid| pid.to_string()).unwrap_or_default()),
+        ("vmm_name", target.vmm_name.clone().unwrap_or_default()),
         ("kept_irqs", format_cpu_list(&target.kept_irqs)),
     ];
     let values: String = values.iter().map(|(name, value)| format!("{name}={}\n", quoted(value))).collect();

@@ -60,6 +60,7 @@ impl Snapshot {
 
         let target = root.link(paths::DEFAULT_TARGET).or_else(|_| root.link("/usr/lib/systemd/system/default.target"));
         self.note(paths::DEFAULT_TARGET, target.or_else(|_| root.link("/lib/systemd/system/default.target")));
+        self.note(paths::DISPLAY_MANAGER, root.link(paths::DISPLAY_MANAGER));
         let irqbalance = root.read(paths::IRQBALANCE_CONF).or_else(|_| root.read("/etc/sysconfig/irqbalance"));
         self.note(paths::IRQBALANCE_CONF, irqbalance.map(|text| lines_with(&text, &["IRQBALANCE_BANNED_CPU"])));
         let drop_ins = root.list("/etc/systemd/system.conf.d").unwrap_or_default();

@@ -84,6 +84,8 @@ pub const DEBUG_SCHED: &str = "/sys/kernel/debug/sched";
 pub const KVM: &str = "/sys/module/kvm";
 /// The target of this link, or of the distribution's default.
 pub const DEFAULT_TARGET: &str = "/etc/systemd/system/default.target";
+/// The target of this link, which exists where a display manager is enabled.
+pub const DISPLAY_MANAGER: &str = "/etc/systemd/system/display-manager.service";
 /// The `CPUAffinity` lines of this file and its drop-ins.
 pub const SYSTEMD_CONF: &str = "/etc/systemd/system.conf";
 /// The lines that ban CPUs, from here or from `/etc/sysconfig`.

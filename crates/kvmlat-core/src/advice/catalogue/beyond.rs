@@ -2,7 +2,7 @@
 
 use crate::advice::entry::{ENTRY, Entry, Sign, remedy};
 use crate::advice::knob::{self, Knob};
-use crate::report::Kind::{Exit, Guest, GuestIrq, GuestTask, Hardware, HostIrq, Unknown};
+use crate::report::Kind::{Exit, Guest, GuestIrq, GuestTask, Hardware, HostIrq, HostTask, Unknown};
 
 const SILENT: &[&str] = &["smi", "frequency", "shared-core"];
 
@@ -52,6 +52,17 @@ pub const ENTRIES: &[Entry] = &[
         ..ENTRY
     },
     Entry {
+        id: "armed-late",
+        title: "The guest set its timer only after the deadline",
+        signs: &[Sign(Guest, "*", "timer not armed yet")],
+        remedies: &[remedy(
+            "The thread was still busy with its previous period. Shorten its work, or lengthen the period; if it was \
+             held up, the cause of that is listed too.",
+        )],
+        candidates: SILENT,
+        ..ENTRY
+    },
+    Entry {
         id: "guest-path",
         title: "The guest is slow from its timer interrupt to the thread",
         signs: &[Sign(Guest, "*", "*")],
@@ -78,7 +89,11 @@ pub const ENTRIES: &[Entry] = &[
     Entry {
         id: "frequency",
         title: "The CPU changes its frequency, or is too hot",
-        signs: &[Sign(HostIrq, "thermal_apic", "*"), Sign(Exit, "*", "vector 0xfa*")],
+        signs: &[
+            Sign(HostIrq, "thermal_apic", "*"),
+            Sign(HostTask, "idle_inject/*|kidle_inj*", "*"),
+            Sign(Exit, "*", "vector 0xfa*"),
+        ],
         remedies: &[remedy("Improve the cooling, turn turbo off, and use the performance governor.")
             .costs("The CPU's peak speed drops.")],
         check: "Record power:cpu_frequency, and watch thermal_throttle under /sys/devices/system/cpu/cpu{cpu}.",
@@ -112,8 +127,26 @@ pub const ENTRIES: &[Entry] = &[
     Entry {
         id: "one-side",
         title: "Only one side of this time was recorded, or could be lined up",
-        signs: &[Sign(Unknown, "*no host*|*no guest*|*clock*|*outside*", "*")],
+        signs: &[Sign(Unknown, "no host trace|*not merged|outside the host*|*not recorded", "*")],
         remedies: &[remedy("Record host and guest together, on one clock, with `kvmlat record --cpu {cpus}`.")],
+        ..ENTRY
+    },
+    Entry {
+        id: "inside-guest",
+        title: "The time passed inside the guest, whose trace does not cover it",
+        signs: &[Sign(Unknown, "inside the guest", "*")],
+        remedies: &[remedy(
+            "Run `trace-cmd agent` in the guest, and record both sides with `kvmlat record --cpu {cpus}`.",
+        )],
+        candidates: SILENT,
+        ..ENTRY
+    },
+    Entry {
+        id: "vcpu-migration",
+        title: "The vCPU was on its way to another host CPU",
+        signs: &[Sign(Unknown, "moving to another CPU", "*")],
+        remedies: &[remedy("Pin it to one CPU: `taskset -pc CPU {tid}` (libvirt: `<vcpupin>`).")
+            .costs("It can no longer leave that CPU when it is busy, so isolate it too.")],
         ..ENTRY
     },
     UNEXPLAINED,

@@ -18,7 +18,7 @@ const ARM_GUEST_POLLS: Remedy = remedy("Keep the vCPU from halting: boot the gue
 const HOST_POLLS: Remedy = remedy(
     "If the guest cannot be changed, have KVM poll: `echo {poll_ns} > /sys/module/kvm/parameters/halt_poll_ns`.",
 )
-.costs("KVM's polling applies to every VM on the host.")
+.costs("KVM's polling applies to every VM, on older kernels from its next start.")
 .knob(Knob::Test(knob::halt_polling));
 
 pub const ENTRIES: &[Entry] = &[
@@ -27,9 +27,12 @@ pub const ENTRIES: &[Entry] = &[
         title: "The host CPU is slow to leave a deep idle state",
         signs: &[Sign(HaltWakeup, "*", "idle-state exit")],
         remedies: &[
-            remedy("Allow only shallow states: `echo 2 > /sys/devices/system/cpu/cpu{cpu}/power/pm_qos_resume_latency_us`.")
-                .costs("That CPU draws more power when idle.")
-                .knob(Knob::Test(knob::shallow_idle)),
+            remedy(
+                "Allow only shallow states: \
+                 `echo 2 > /sys/devices/system/cpu/cpu{cpu}/power/pm_qos_resume_latency_us`.",
+            )
+            .costs("That CPU draws more power when idle.")
+            .knob(Knob::Test(knob::shallow_idle)),
             GUEST_POLLS,
             ARM_GUEST_POLLS,
         ],
@@ -135,7 +138,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "KVM emulates the delivery of each interrupt",
         signs: &[
             Sign(Exit, "INTERRUPT_WINDOW|PENDING_INTERRUPT|vintr|TPR_BELOW_THRESHOLD", "*"),
-            Sign(Exit, "*", "APIC 0xb0*|APIC 0x0b0*|MSR 0x80b*"),
+            Sign(Exit, "*", "APIC 0xb0, EOI|MSR 0x80b, EOI"),
         ],
         remedies: &[remedy("If the CPU has the feature, load `kvm_intel enable_apicv=1` or `kvm_amd avic=1`.")
             .costs("The module must be reloaded, with all VMs stopped.")
@@ -151,12 +154,15 @@ pub const ENTRIES: &[Entry] = &[
         title: "The guest programs its interrupt controller",
         signs: &[
             Sign(Exit, "APIC_WRITE|APIC_ACCESS|EOI_INDUCED|avic_*", "*"),
-            Sign(Exit, "*", "APIC 0x*|MSR 0x6e0|MSR 0x6e0,*|MSR 0x83*|address 0xfee*"),
+            Sign(Exit, "*", "APIC 0x*|MSR 0x6e0, *|MSR 0x83#, *|*, local APIC"),
         ],
         remedies: &[
-            remedy("Offer the guest the TSC-deadline timer, which KVM handles fastest: `-cpu host,+x2apic,+tsc-deadline`.")
-                .costs("The guest must support it, and be restarted.")
-                .knob(Knob::Detail("APIC 0x380*|MSR 0x838*")),
+            remedy(
+                "Offer the guest the TSC-deadline timer, which KVM handles fastest: \
+                 `-cpu host,+x2apic,+tsc-deadline`.",
+            )
+            .costs("The guest must support it, and be restarted.")
+            .knob(Knob::Detail("APIC 0x380*|MSR 0x838*")),
             remedy("These are interrupts between vCPUs. Keep the real-time thread and those it wakes on one vCPU.")
                 .knob(Knob::Detail("APIC 0x300*|APIC 0x310*|MSR 0x830*")),
             remedy("One such exit normally takes a microsecond or two. Have the guest make fewer, with `nohz_full=`."),
@@ -186,7 +192,10 @@ pub const ENTRIES: &[Entry] = &[
         remedies: &[
             remedy("Let the IOMMU post it to the guest. That takes interrupt remapping, APICv or AVIC, and MSI.")
                 .costs("Not all hardware can."),
-            remedy("If the real-time vCPU does not need it, move it: `echo {others} > /proc/irq/{irq}/smp_affinity_list`."),
+            remedy(
+                "If the real-time vCPU does not need it, move it: \
+                 `echo {others} > /proc/irq/{irq}/smp_affinity_list`.",
+            ),
         ],
         ..ENTRY
     },

@@ -13,7 +13,7 @@ const HUGE_PAGES: Remedy = remedy("Back the guest with hugetlbfs pages (libvirt:
 const QUIET_CONSOLE: Remedy =
     remedy("Keep the guest from writing to its serial or debug console: boot it with `quiet`, and log to memory.")
         .costs("You lose that console's messages.")
-        .knob(Knob::Detail("*serial*|*debug*|port 0xe9*|port 0x3f#*"));
+        .knob(Knob::Detail("*serial|*debug console"));
 
 const BETTER_CLOCK: Remedy = remedy("Have the guest keep time with tsc or kvm-clock, and use the APIC's timer.")
     .knob(Knob::Detail("*HPET*|*PM timer*|*PIT*|*RTC*"));
@@ -32,7 +32,7 @@ pub const ENTRIES: &[Entry] = &[
     Entry {
         id: "page-fault",
         title: "The guest touches memory that the host has not mapped",
-        signs: &[Sign(Exit, "*", "page fault"), Sign(Exit, "EPT_VIOLATION|IABT_LOW", "*")],
+        signs: &[Sign(Exit, "*", "*page fault"), Sign(Exit, "EPT_VIOLATION|IABT_LOW", "*")],
         remedies: &[
             remedy(
                 "Start QEMU with `-overcommit mem-lock=on -mem-prealloc` (libvirt: `<locked/>`), without a balloon.",
@@ -41,7 +41,8 @@ pub const ENTRIES: &[Entry] = &[
             .knob(Knob::Test(knob::memory_locked)),
             HUGE_PAGES,
         ],
-        otherwise: "KVM still maps each page at its first use, so have the guest touch its memory before it starts work.",
+        otherwise: "KVM still maps each page at its first use, so have the guest touch its memory before it \
+                    starts work.",
         candidates: &["numa-balancing", "ksm", "huge-page-collapse", "nx-huge-pages", "dirty-logging"],
         check: "Record kvm:kvm_page_fault and kvm:kvm_mmio: a fault with no kvm_mmio after it is memory.",
         ..ENTRY
@@ -163,10 +164,7 @@ pub const ENTRIES: &[Entry] = &[
     Entry {
         id: "guest-pmu",
         title: "The guest uses emulated performance counters",
-        signs: &[
-            Sign(Exit, "RDPMC|rdpmc", "*"),
-            Sign(Exit, "*", "MSR 0x38d*|MSR 0x38e*|MSR 0x38f*|MSR 0x390*|MSR 0xc00102*"),
-        ],
+        signs: &[Sign(Exit, "RDPMC|rdpmc", "*"), Sign(Exit, "*", "*performance counter")],
         remedies: &[remedy("Boot the guest with `nmi_watchdog=0`, or hide the counters: `-cpu host,pmu=off`.")
             .costs("perf in the guest loses its hardware events.")],
         ..ENTRY

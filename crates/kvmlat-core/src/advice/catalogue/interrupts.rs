@@ -143,11 +143,7 @@ pub const ENTRIES: &[Entry] = &[
     Entry {
         id: "other-nmi",
         title: "A host NMI",
-        signs: &[
-            Sign(HostNmi, "*", "*"),
-            Sign(Exit, "EXCEPTION_NMI", "vector 0x2|vector 0x2,*|vector 0x02*"),
-            Sign(Exit, "nmi", "*"),
-        ],
+        signs: &[Sign(HostNmi, "*", "*"), Sign(Exit, "EXCEPTION_NMI", "vector 0x2, NMI"), Sign(Exit, "nmi", "*")],
         remedies: &[remedy(
             "Find its source from the handler in the nmi events and the host's kernel log. Firmware error reporting \
              (ghes) and management controllers raise NMIs.",
@@ -231,7 +227,7 @@ pub const ENTRIES: &[Entry] = &[
             Sign(Exit, INTERRUPT_EXITS, "vector 0xec*"),
         ],
         remedies: &[
-            remedy("A timer fires where it was armed. Find who arms {detail}, and run that on CPUs {others}.")
+            remedy("A timer fires where it was armed. Find who arms {detail}, and run that on {elsewhere}.")
                 .knob(Knob::Test(knob::names_function)),
             RECORD_MORE.knob(Knob::Test(knob::names_no_function)),
         ],
@@ -243,7 +239,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "The host processes network packets on this CPU",
         signs: &[Sign(HostSoftirq, "NET_RX|NET_TX", "*")],
         remedies: &[remedy(
-            "Send the network card's interrupts to CPUs {others}, and take CPU {cpus} out of its rps_cpus and \
+            "Send the network card's interrupts to {elsewhere}, and take CPU {cpus} out of its rps_cpus and \
              xps_cpus. `kvmlat audit --cpu {cpus} --fix-script` writes the commands for the interrupts.",
         )
         .costs("The other CPUs carry that traffic.")],

@@ -60,7 +60,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "Block I/O is dispatched on this CPU",
         signs: &[Sign(HostTask, "*", "blk_mq_*|blk_timeout_work"), Sign(HostSoftirq, "BLOCK", "*")],
         remedies: &[
-            remedy("Start no disk I/O from CPU {cpus}: pin the VMM's other threads to CPUs {others}.")
+            remedy("Start no disk I/O from CPU {cpus}: pin the VMM's other threads to {elsewhere}.")
                 .costs("The other CPUs carry that I/O."),
             remedy("Boot the host with `isolcpus=managed_irq,domain,{cpus}`.")
                 .costs("It needs a reboot.")
@@ -100,7 +100,7 @@ pub const ENTRIES: &[Entry] = &[
                  unload it or stop what makes it queue the work.",
             )
             .costs("You lose what that driver does."),
-            remedy("Start with {sender}, which queued it: stop it, or keep it and its interrupts on CPUs {others}.")
+            remedy("It was queued by {sender}: stop that, or move it to {elsewhere}.")
                 .knob(Knob::Test(knob::has_sender)),
             RAISE_VCPU,
             FIND_SENDER,
@@ -173,9 +173,22 @@ pub const ENTRIES: &[Entry] = &[
         ..ENTRY
     },
     Entry {
+        id: "per-cpu-thread",
+        title: "A thread that belongs to this CPU runs",
+        signs: &[Sign(HostTask, "*/#|*/##|*/###", "*")],
+        remedies: &[
+            remedy(
+                "By its name, {name} is one of a set with a thread for each CPU, which cannot be moved. Stop the \
+                 driver, tracer or program that it works for.",
+            ),
+            RAISE_VCPU,
+        ],
+        ..ENTRY
+    },
+    Entry {
         id: "other-task",
         title: "An unrelated task runs on the vCPU's CPU",
-        signs: &[Sign(HostTask, "*", "*")],
+        signs: &[Sign(HostTask, "rcuop/*|rcuog/*|rcuos/*", "*"), Sign(HostTask, "*", "*")],
         remedies: &[
             remedy("Move {name} off CPU {cpus}: `taskset -pc {others} {pid}`, and likewise where it is started.")
                 .costs("It then competes for the other CPUs."),
@@ -228,6 +241,14 @@ pub const ENTRIES: &[Entry] = &[
             .knob(Knob::Test(knob::cpu_quota))],
         check: "See whether nr_throttled rises in the cgroup's cpu.stat.",
         periods_ms: &[100.0],
+        ..ENTRY
+    },
+    Entry {
+        id: "deadline-budget",
+        title: "The vCPU used up its SCHED_DEADLINE runtime",
+        signs: &[Sign(Throttled, "SCHED_DEADLINE budget", "*")],
+        remedies: &[remedy("Give it a longer runtime, or make it SCHED_FIFO: `chrt -f -p 1 {tid}`.")
+            .costs("Less time is left for other tasks on its CPU.")],
         ..ENTRY
     },
     Entry {

@@ -146,11 +146,13 @@ fn emulator_threads(s: &Subject) -> Outcome {
     let others = s.others()?;
     let names = some_of(found.iter().map(|task| format!("{} ({})", task.name, task.tid)));
     let list = format_cpu_list(&others);
+    let in_kernel = found.iter().filter(|task| task.pid != vm.pid);
     let grave = found.iter().any(|task| task.may_run_on(&s.cpus));
     Ok(fault(grave, format!("These may run on the core of {}: {names}.", s.named()))
         .fix(format!("`taskset -pc {list} {}`, and likewise for any other.", first.tid))
         .fix(format!("In libvirt: `<emulatorpin cpuset='{list}'/>` and `<iothreadpin>`."))
-        .steps(found.iter().map(|task| Step::Pin { pid: task.pid, tid: task.tid, cpus: others.clone() })))
+        .steps([Step::MoveVmmThreads { from: core, vcpu_tids: vm.vcpus.iter().map(|vcpu| vcpu.tid).collect() }])
+        .steps(in_kernel.map(|task| Step::Pin { pid: task.pid, tid: task.tid, cpus: others.clone() })))
 }
 
 fn cpu_quota(s: &Subject) -> Outcome {

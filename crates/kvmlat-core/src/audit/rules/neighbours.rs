@@ -2,7 +2,7 @@
 
 use crate::audit::rule::{Outcome, Rule, Step, Unread, fail, fault, ok, rule, some_of, warn};
 use crate::audit::subject::Subject;
-use crate::host::{Irq, Task, format_cpu_list, paths};
+use crate::host::{Fact, Irq, Policy, Task, format_cpu_list, parse_cpu_list, parse_cpu_mask, paths};
 use crate::units::counted;
 
 pub const RULES: &[Rule] = &[
@@ -71,8 +71,8 @@ fn irqbalance(s: &Subject) -> Outcome {
         let value = s.host.text(paths::IRQBALANCE_CONF)?.lines().rev().find_map(|line| line.strip_prefix(name))?;
         Some(value.trim_matches(['"', '\''])).filter(|value| !value.is_empty())
     };
-    let listed = setting("IRQBALANCE_BANNED_CPULIST=").map(|list| crate::host::parse_cpu_list(list).ok());
-    let masked = || setting("IRQBALANCE_BANNED_CPUS=").map(crate::host::parse_cpu_mask);
+    let listed = setting("IRQBALANCE_BANNED_CPULIST=").map(|list| parse_cpu_list(list).ok());
+    let masked = || setting("IRQBALANCE_BANNED_CPUS=").map(parse_cpu_mask);
     // Without a setting it avoids the isolated and nohz_full CPUs.
     let by_default = || [s.host.cpu_list(paths::ISOLATED), s.host.tickless()].into_iter().flatten().flatten().collect();
     let banned: Vec<u32> = listed.or_else(masked).map_or_else(by_default, Option::unwrap_or_default);
@@ -161,7 +161,7 @@ fn visitors<'a>(s: &Subject<'a>) -> Result<Vec<Task>, Unread> {
                 && (task.last_cpu.is_some_and(|cpu| s.cpus.contains(&cpu))
                     || task.allowed_cpus.iter().all(|cpu| isolated.contains(cpu)))
     };
-    let movable = |task: &Task| !task.bound && !(task.kernel && task.name.starts_with("irq/")) && !is_own(task);
+    let movable = |task: &Task| !(task.bound || is_own(task) || task.kernel && task.name.starts_with("irq/"));
     let mut found: Vec<_> =
         tasks.iter().cloned().chain(other_vms).filter(|task| movable(task) && reaches(task)).collect();
     if let Some(task) = tasks.iter().find(|task| task.allowed_cpus.is_empty()).filter(|_| found.is_empty()) {
@@ -190,7 +190,7 @@ fn rt_tasks(s: &Subject) -> Outcome {
     let mut found: Vec<_> = visitors(s)?.into_iter().filter(|task| task.policy.is_real_time()).collect();
     found.sort_by_key(|task| (task.kernel, std::cmp::Reverse(task.priority)));
     let Some(first) = found.first() else {
-        return match s.tasks()?.iter().find(|task| task.policy == crate::host::Policy::Unknown) {
+        return match s.tasks()?.iter().find(|task| task.policy == Policy::Unknown) {
             Some(task) => Err(Unread::Because(format!("The policy of task {} could not be read.", task.tid))),
             None => Ok(ok(format!("No other real-time task can get onto {}.", s.named()))),
         };
@@ -236,6 +236,8 @@ fn graphical_target(s: &Subject) -> Outcome {
     let desktop =
         ["Xorg", "Xwayland", "gnome-shell", "kwin_wayland"].into_iter().find(|n| s.host.runs(n) == Some(true));
     let graphical = s.host.text(paths::DEFAULT_TARGET).is_some_and(|target| target.ends_with("graphical.target"));
+    // That target is the default of many servers too, where it starts nothing.
+    let graphical = graphical && s.host.fact(paths::DISPLAY_MANAGER) != Fact::Absent;
     Ok(match (desktop, graphical) {
         (Some(name), _) => warn(format!("A desktop runs: {name}.")).fix(FIX),
         (None, true) => warn("The host boots into graphical.target.").fix(FIX),

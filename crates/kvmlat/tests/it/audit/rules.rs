@@ -58,16 +58,22 @@ pub const SPOILT: &[(&str, Status, &str, Spoil)] = &[
     ("rcu-stall-warnings", Warn, "echo 0 >", |h| h.set("/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress", "1")),
     ("mce-polling", Warn, "check_interval", |h| h.set("~/machinecheck/machinecheck0/check_interval", "300")),
     ("ksm", Fail, "echo 2 >", |h| h.set("/sys/kernel/mm/ksm/run", "1").memory(0, 0)),
-    ("thp", Warn, "echo never >", |h| h.set("/sys/kernel/mm/transparent_hugepage/enabled", "[always] never").memory(0, 0)),
+    ("thp", Warn, "echo never >", |h| {
+        h.set("/sys/kernel/mm/transparent_hugepage/enabled", "[always] never").memory(0, 0)
+    }),
     ("numa-balancing", Warn, "numa_balancing=0", |h| h.set("/proc/sys/kernel/numa_balancing", "1")),
-    ("timer-advance", Warn, "kvm.lapic_timer_advance=1", |h| h.set("/sys/module/kvm/parameters/lapic_timer_advance", "N")),
+    ("timer-advance", Warn, "kvm.lapic_timer_advance=1", |h| {
+        h.set("/sys/module/kvm/parameters/lapic_timer_advance", "N")
+    }),
     ("timer-advance", Warn, "kvm.lapic_timer_advance_ns=-1", |h| {
         let parameter = "/sys/module/kvm/parameters/lapic_timer_advance";
         h.remove(parameter).set(&format!("{parameter}_ns"), "7500")
     }),
     ("halt-polling", Warn, "echo 200000 >", |h| h.set("/sys/module/kvm/parameters/halt_poll_ns", "0")),
     ("pause-loop-exits", Warn, "kvm_intel.ple_gap=0", |h| h.set("/sys/module/kvm_intel/parameters/ple_gap", "128")),
-    ("apicv", Warn, "kvm_amd.avic=1", |h| h.remove_dir("/sys/module/kvm_intel").set("/sys/module/kvm_amd/parameters/avic", "N")),
+    ("apicv", Warn, "kvm_amd.avic=1", |h| {
+        h.remove_dir("/sys/module/kvm_intel").set("/sys/module/kvm_amd/parameters/avic", "N")
+    }),
     ("kvmclock-sync", Warn, "periodic_sync=0", |h| h.set("/sys/module/kvm/parameters/kvmclock_periodic_sync", "Y")),
     ("vcpu-pinning", Fail, "taskset -pc 4 701", |h| h.task(700, 701, "CPU 0/KVM", "0-7", fifo(1))),
     ("vcpu-pinning", Fail, "taskset -pc 0-3,6-7 701", |h| h.task(700, 702, "CPU 1/KVM", "4", fifo(1))),

@@ -7,7 +7,10 @@ use super::fake_host::{FakeHost, OTHER, QEMU, fifo};
 #[test]
 fn a_qemu_is_found_with_its_cid_and_its_vcpus() {
     let host = FakeHost::tuned();
-    let libvirt = r#"/usr/libexec/qemu-kvm -name guest=a,,b,debug-threads=on -chardev socket,id=charmonitor -device {"driver":"vhost-vsock-pci","guest-cid":42}"#;
+    let libvirt = concat!(
+        "/usr/libexec/qemu-kvm -name guest=a,,b,debug-threads=on -chardev socket,id=charmonitor ",
+        r#"-device {"driver":"vhost-vsock-pci","guest-cid":42}"#
+    );
     host.args(800, libvirt).task(800, 800, "qemu-kvm", "0", OTHER);
     host.task(800, 803, "CPU 1/KVM", "7", fifo(5)).task(800, 802, "CPU 0/KVM", "2-3", OTHER);
     host.task(900, 900, "less", "0", OTHER).args(900, "less qemu-system-x86_64 -name no");
