@@ -38,7 +38,7 @@ impl Axis {
     pub fn duration(quantity: &str, min: i64, max: i64) -> Self {
         let (scale, unit) = match max.saturating_sub(min) {
             ..2_000_000 => (1e3, "µs"),
-            2_000_000..2_000_000_000 => (1e6, "ms"),
+            2_000_000..1_000_000_000 => (1e6, "ms"),
             _ => (1e9, "s"),
         };
         Self::linear(format!("{quantity} ({unit})"), min as f64, max as f64, scale, 1.0)
@@ -86,7 +86,7 @@ impl Axis {
         let decades = (max / min).log10();
         let labelled: &[i32] = match decades {
             ..0.8 => &[1, 2, 3, 4, 5, 7],
-            ..2.4 => &[1, 2, 5],
+            ..3.0 => &[1, 2, 5],
             _ => &[1],
         };
         let stride = (decades / 10.0).ceil() as i32;

@@ -15,7 +15,7 @@ const PLOT_HEIGHT: f64 = 320.0;
 const AXIS_HEIGHT: f64 = 54.0;
 const ROW_HEIGHT: f64 = 28.0;
 const KEY_HEIGHT: f64 = 20.0;
-const LONGEST_LABEL: f64 = 330.0;
+const LONGEST_LABEL: f64 = 420.0;
 const TEXT_SIZE: f64 = 13.0;
 const MARK_RADIUS: f64 = 4.0;
 
@@ -73,7 +73,7 @@ fn page<B: DrawingBackend>(canvas: Canvas<B>, frames: &[Frame<'_>]) -> Result<()
 }
 
 fn left_edge(figure: &Figure) -> f64 {
-    let labels = figure.y.ticks.iter().map(|tick| text_width(&fit(&tick.1, LONGEST_LABEL), TEXT_SIZE));
+    let labels = figure.y.ticks.iter().map(|tick| room(&fit(&tick.1, LONGEST_LABEL)));
     let title_width = if figure.y.title.is_empty() { 0.0 } else { 22.0 };
     MARGIN + title_width + labels.fold(0.0, f64::max).ceil() + 8.0
 }
@@ -101,7 +101,7 @@ impl<'a> Frame<'a> {
         let mut keys = Vec::new();
         for (symbol, label) in figure.keys() {
             let label = fit(label, right - left - 20.0);
-            let width = 16.0 + text_width(&label, TEXT_SIZE);
+            let width = 16.0 + room(&label);
             if x + width > right {
                 x = left;
                 *height += KEY_HEIGHT;
@@ -150,7 +150,7 @@ impl<'a> Frame<'a> {
                 Layer::Post(place, label) => {
                     let (x, y) = (self.at((*place, 0.0)).0, self.top + posts * KEY_HEIGHT);
                     dashes(canvas, (x, y), (x, self.bottom))?;
-                    let fits = x + 8.0 + text_width(label, TEXT_SIZE) < self.right;
+                    let fits = x + 8.0 + room(label) < self.right;
                     let (x, align) = if fits { (x + 6.0, Align::Start) } else { (x - 6.0, Align::End) };
                     canvas.text(&fit(label, LONGEST_LABEL), (x, y + 9.0), TEXT_SIZE, align, BLACK)?;
                     posts += if self.figure.y.rows { 0.0 } else { 1.0 };
@@ -217,16 +217,21 @@ fn dashes<B: DrawingBackend>(canvas: &Canvas<B>, from: At, to: At) -> Result<()>
     (0..count as u32).map(f64::from).try_for_each(|n| canvas.line(&[along(n), along(n + 0.6)], 1.0, BLACK))
 }
 
+/// The width to leave for `text`. An SVG viewer without the font may use one as wide as DejaVu Sans.
+fn room(text: &str) -> f64 {
+    text_width(text, TEXT_SIZE) * 1.14
+}
+
 /// `text` without what XML forbids, and with its middle cut out if it is wider than `width`.
 fn fit(text: &str, width: f64) -> String {
     let text = plain(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    if text_width(&text, TEXT_SIZE) <= width {
+    if room(&text) <= width {
         return text;
     }
     let chars: Vec<_> = text.chars().collect();
     let cut = |keep: usize| chars[..keep].iter().chain(&['…']).chain(&chars[chars.len() - keep..]).collect::<String>();
     let longest = (chars.len() / 2).min(width as usize);
-    (0..longest).rev().map(cut).find(|text| text_width(text, TEXT_SIZE) <= width).unwrap_or_default()
+    (0..longest).rev().map(cut).find(|text| room(text) <= width).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -259,6 +264,6 @@ mod tests {
 
     #[test]
     fn long_labels_keep_both_ends() {
-        assert_eq!(fit(&format!("start{}end", "-".repeat(500)), 70.0), "start…--end");
+        assert_eq!(fit(&format!("start{}end", "-".repeat(500)), 80.0), "start…--end");
     }
 }

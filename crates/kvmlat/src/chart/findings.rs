@@ -41,12 +41,15 @@ pub fn histogram(vm: &Vm) -> Option<Figure> {
 /// The leading causes, by their time in all spikes.
 pub fn causes(vm: &Vm) -> Option<Figure> {
     let total = vm.causes.iter().fold(0_i64, |sum, cause| sum.saturating_add(cause.total_ns));
-    let x = Axis::duration("Time in all spikes", 0, (vm.causes.first()?.total_ns as f64 * 1.6) as i64);
+    let x = Axis::duration("Time in all spikes", 0, (vm.causes.first()?.total_ns as f64 * 1.9) as i64);
     let bars = vm.causes.iter().map(|cause| Bar {
         name: cause.kind.describe(&cause.name, cause.detail.as_deref()),
         ink: Ink::Kind(cause.kind),
         value: cause.total_ns as f64,
-        note: format!("{}, leads {}", units::percent(cause.total_ns, total), units::counted(cause.spikes, "spike")),
+        note: match (units::percent(cause.total_ns, total), cause.spikes) {
+            (share, 0) => share,
+            (share, spikes) => format!("{share}, leads {}", units::counted(spikes, "spike")),
+        },
     });
     Some(bar_chart(title(vm, "causes of spikes"), x, bars))
 }

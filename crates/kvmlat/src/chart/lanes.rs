@@ -1,6 +1,6 @@
 //! One spike's timeline as rows of blocks, few enough to draw.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kvmlat_core::report::{Kind, Vm};
 use kvmlat_core::story::{Span, Story, Track};
@@ -10,6 +10,8 @@ use super::{Axis, Figure, Ink, Layer, Shape};
 
 /// Spans shorter than this fraction of the window are drawn together with their neighbours.
 const RESOLUTION: i64 = 200;
+/// An interruption of up to this many times that length does not end a block.
+const BRIEF: i64 = 2;
 const MOST_LANES: usize = 8;
 
 /// A story made ready to draw. Its times count from the deadline.
@@ -17,7 +19,7 @@ const MOST_LANES: usize = 8;
 pub struct Timeline {
     /// The time axis.
     pub axis: Axis,
-    /// Each row's name and blocks. The first row is the bill.
+    /// Each row's name and its blocks, from back to front. The first row is the bill.
     pub rows: Vec<(String, Vec<Span>)>,
 }
 
@@ -29,7 +31,7 @@ impl Timeline {
         let blocks = |spans: &[Span]| {
             let shift =
                 |span: Span| Span { start_ns: since_due(span.start_ns), end_ns: since_due(span.end_ns), ..span };
-            coarsen(spans, finest).into_iter().map(shift).collect()
+            bridge(coarsen(spans, finest), finest.saturating_mul(BRIEF)).into_iter().map(shift).collect()
         };
         let steps = story.steps.iter().map(|step| Span {
             start_ns: step.start_ns,
@@ -74,38 +76,78 @@ fn coarsen(spans: &[Span], finest: i64) -> Vec<Span> {
     blocks
 }
 
+/// Lets a long block run on behind brief interruptions, so that a task that the host's tick cuts
+/// into pieces is still wide enough for its name.
+fn bridge(blocks: Vec<Span>, brief: i64) -> Vec<Span> {
+    let mut bridged: Vec<Span> = Vec::new();
+    let mut long = None;
+    for block in blocks {
+        // Where nothing is known between two blocks, nothing may be drawn.
+        let end = bridged.last().map(|last| last.end_ns).max(long.map(|index: usize| bridged[index].end_ns));
+        long = long.filter(|_| end == Some(block.start_ns));
+        let resumes = |earlier: &&mut Span| {
+            (earlier.kind, &earlier.label) == (block.kind, &block.label)
+                && block.start_ns.saturating_sub(earlier.end_ns) <= brief
+        };
+        if let Some(earlier) = long.map(|index| &mut bridged[index]).filter(resumes) {
+            earlier.end_ns = block.end_ns;
+            continue;
+        }
+        if block.end_ns.saturating_sub(block.start_ns) > brief {
+            long = Some(bridged.len());
+        }
+        bridged.push(block);
+    }
+    bridged
+}
+
 /// The chart of spike `number`.
 pub fn spike(vm: &Vm, number: usize, story: &Story) -> Figure {
+    /// The share of the plot's width that a letter takes, about.
+    const LETTER: f64 = 0.011;
     let Timeline { axis: x, rows } = Timeline::of(story);
-    // An empty first row leaves room for the labels of the two posts.
-    let y = Axis::rows([String::new()].into_iter().chain(rows.iter().map(|row| row.0.clone())).collect());
-    let mut layers = Vec::new();
-    // For each colour, the label of its longest block in the first row that has one.
-    let mut keys: BTreeMap<Option<Kind>, (usize, i64, &str)> = BTreeMap::new();
-    for (row, (_, blocks)) in rows.iter().enumerate() {
-        let (low, high) = (y.place(row as f64 + 1.38), y.place(row as f64 + 0.62));
+    // Each lane has an empty row above it for its labels, and the top one is for those of the posts.
+    let names = rows.iter().flat_map(|row| [String::new(), row.0.clone()]);
+    let y = Axis::rows([String::new()].into_iter().chain(names).collect());
+    let ink = |kind: Option<Kind>| kind.map_or(Ink::Idle, Ink::Kind);
+    let (mut layers, mut kinds) = (Vec::new(), BTreeSet::new());
+    for (index, (_, blocks)) in rows.iter().enumerate() {
+        let height = |offset: f64| y.place(2.0 * index as f64 + 2.0 + offset);
         for block in blocks {
-            let corners = ((x.place(block.start_ns as f64), low), (x.place(block.end_ns as f64), high));
-            layers.push(Layer::Bars(block.kind.map_or(Ink::Idle, Ink::Kind), vec![corners]));
-            let key = (row, block.start_ns.saturating_sub(block.end_ns), block.label.as_str());
-            keys.entry(block.kind).and_modify(|old| *old = key.min(*old)).or_insert(key);
+            let (left, right) = (x.place(block.start_ns as f64), x.place(block.end_ns as f64));
+            layers.push(Layer::Bars(ink(block.kind), vec![((left, height(0.42)), (right, height(-0.42)))]));
+            kinds.insert(block.kind);
+            let start = if left + right > 2.0 * x.place(0.0) { left.max(x.place(0.0)) } else { left };
+            if right - start > LETTER * (block.label.chars().count() + 1) as f64 {
+                layers.push(Layer::Note((start, height(-0.8)), block.label.clone()));
+            }
         }
     }
     let latency = story.spike.latency_ns;
     layers.push(Layer::Post(x.place(0.0), "due".into()));
     layers.push(Layer::Post(x.place(latency as f64), "delivered".into()));
-    let legend = keys.into_iter().map(|(kind, key)| (kind.map_or(Ink::Idle, Ink::Kind), Shape::Square, key.2.into()));
+    let key = |kind: Option<Kind>| (ink(kind), Shape::Square, kind.map_or("idle", Kind::as_str).replace('_', " "));
     let title = format!("{}: spike {number}, {} late", vm.name, units::duration(latency));
-    Figure { title, x, y, layers, legend: legend.collect() }
+    Figure { title, x, y, layers, legend: kinds.into_iter().map(key).collect() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn span(start_ns: i64, end_ns: i64, label: &str) -> Span {
+        Span { start_ns, end_ns, kind: None, label: label.into() }
+    }
+
+    #[test]
+    fn a_block_runs_on_behind_a_brief_interruption_but_not_a_long_one_or_a_hole() {
+        let tail = [span(90, 120, "irq"), span(120, 150, "hog"), span(152, 190, "hog")];
+        let blocks = [&[span(0, 40, "hog"), span(40, 42, "irq"), span(42, 90, "hog")][..], &tail].concat();
+        assert_eq!(bridge(blocks, 5), [&[span(0, 90, "hog"), span(40, 42, "irq")][..], &tail].concat());
+    }
+
     #[test]
     fn short_spans_join_under_their_main_owner_and_long_ones_stay() {
-        let span = |start_ns, end_ns, label: &str| Span { start_ns, end_ns, kind: None, label: label.into() };
         let spans = [span(0, 3, "a"), span(3, 7, "b"), span(7, 10, "a"), span(10, 90, "c"), span(90, 91, "d")];
         assert_eq!(coarsen(&spans, 10), [span(0, 10, "a, and others"), span(10, 90, "c"), span(90, 91, "d")]);
     }

@@ -74,7 +74,7 @@ pub fn advice_for<'a>(vm: &'a Vm, part: &Part) -> Option<&'a Advice> {
 
 /// The labelled statements of one piece of advice.
 pub fn statements(advice: &Advice) -> Vec<(&'static str, String)> {
-    let remaining = advice.worst_without_ns.map(|ns| format!("the worst tick would be about {} late", duration(ns)));
+    let remaining = advice.worst_without_ns.map(|ns| format!("The worst tick would be about {} late.", duration(ns)));
     let mut lines = vec![
         ("Evidence", Some(advice.evidence.clone())),
         ("Change", Some(advice.change.clone())),
@@ -83,7 +83,7 @@ pub fn statements(advice: &Advice) -> Vec<(&'static str, String)> {
         ("Without it", remaining),
     ];
     let unconfirmed = advice.candidates.iter().take(MOST_SPLITS);
-    lines.extend(unconfirmed.map(|guess| ("Unconfirmed", Some(format!("{}: {}", guess.title, guess.check)))));
+    lines.extend(unconfirmed.map(|guess| ("Unconfirmed", Some(format!("{}. {}", guess.title, guess.check)))));
     lines.into_iter().filter_map(|(label, text)| Some((label, text.filter(|text| !text.is_empty())?))).collect()
 }
 
@@ -98,7 +98,7 @@ pub fn place(spike: &Spike) -> String {
 pub fn bill(spike: &Spike) -> Sheet {
     let part = |part: &Part| Row {
         remark: joined([
-            part.exit.as_ref().filter(|exit| **exit != part.name).map(|exit| format!("during {exit}")),
+            part.exit.as_ref().filter(|exit| **exit != part.name).map(|exit| format!("during the {exit} exit")),
             part.sender.as_ref().map(|sender| format!("set off by {sender}")),
             splits(&part.splits),
         ]),
@@ -149,7 +149,7 @@ pub fn exits(vm: &Vm) -> Sheet {
     let rows = vm.exits.iter().map(|exit| {
         let [mean, p99, max, total] = [exit.mean_ns, exit.p99_ns, exit.max_ns, exit.total_ns].map(known);
         let details = exit.details.iter().take(2).map(|one| Some(format!("{} × {}", count(one.count), one.detail)));
-        let idle = exit.idle.then(|| "idle time, not latency".to_owned());
+        let idle = exit.idle.then(|| "this time is not latency".to_owned());
         Row {
             remark: joined([exit.meaning.clone(), idle].into_iter().chain(details)),
             bar: Some(((!exit.idle).then_some(Kind::Exit), share(exit.count as i64, most as i64))),

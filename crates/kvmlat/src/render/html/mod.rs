@@ -101,7 +101,7 @@ fn finding(finding: &Quality) -> Markup {
         Severity::Warning => ("warning", "Warning"),
         Severity::Severe => ("severe", "Incomplete"),
     };
-    html! { p.finding.(class) { strong { (label) } " " (text::prose(&finding.message)) } }
+    html! { p.finding.(class) { strong { (label) ":" } " " (text::prose(&finding.message)) } }
 }
 
 #[cfg(test)]

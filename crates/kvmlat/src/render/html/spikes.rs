@@ -1,6 +1,6 @@
 //! The sortable list of spikes, and the story of each: its timeline, its bill and the advice.
 
-use kvmlat_core::report::{Spike, Vm};
+use kvmlat_core::report::{Kind, Part, Spike, Vm};
 use kvmlat_core::story::{Span, Story};
 use kvmlat_core::units::{count, duration};
 use maud::{Markup, html};
@@ -12,6 +12,8 @@ use crate::render::sheets;
 
 /// Blocks narrower than this share of a timeline have no room for a label.
 const NARROWEST_LABEL: f64 = 0.05;
+/// Blocks narrower than this are drawn in full colour, or they would not be seen.
+const WIDEST_SLIVER: f64 = 0.008;
 
 /// The spikes of one VM that fit on the page.
 pub struct Listing<'a> {
@@ -87,7 +89,7 @@ impl<'a> Listing<'a> {
                 @let part = spike.parts.first();
                 td.owner title=[part.map(|part| text::name(&sheets::owner(part)))] { @if let Some(part) = part {
                     i.dot.(Ink::Kind(part.kind).class()) {}
-                    (text::name(&sheets::owner(part)))
+                    (text::name(&brief(part)))
                 } }
             }
         }
@@ -112,10 +114,22 @@ impl<'a> Listing<'a> {
                 }
                 .bill { (text::sheet(&sheets::bill(spike))) }
                 @if let Some(advice) = spike.parts.first().and_then(|part| sheets::advice_for(self.vm, part)) {
-                    p.remedy { strong { "What to change." } " " (text::prose(&advice.change)) }
+                    p.remedy { strong { (text::name(&advice.title)) "." } " " (text::prose(&advice.change)) }
                 }
             }
         }
+    }
+}
+
+/// A part's owner with the telling words first, for a narrow column.
+fn brief(part: &Part) -> String {
+    match (part.kind, &part.detail) {
+        (Kind::HostTask | Kind::GuestTask, Some(work)) => format!("{work} in {}", part.name),
+        (Kind::HostTask | Kind::GuestTask | Kind::Guest, _) => sheets::owner(part),
+        (Kind::Unknown, _) => format!("unknown: {}", part.name),
+        (Kind::HaltWakeup, None) => format!("late wake from {}", part.name),
+        (_, Some(detail)) => format!("{}, {detail}", part.name),
+        (_, None) => part.name.clone(),
     }
 }
 
@@ -123,9 +137,12 @@ fn block(span: &Span, axis: &Axis) -> Markup {
     let left = axis.place(span.start_ns as f64);
     let width = axis.place(span.end_ns as f64) - left;
     let label = text::name(&span.label);
+    // A label starts after the line that marks the deadline, if most of its block does.
+    let early = axis.place(0.0) - left;
+    let indent = (early > 0.0 && early < width / 2.0).then(|| format!(";padding-left:{}", percentage(early)));
     html! {
-        i.(span.kind.map_or(Ink::Idle, Ink::Kind).class())
-            style={ "left:" (percentage(left)) ";width:" (percentage(width)) }
+        i.(span.kind.map_or(Ink::Idle, Ink::Kind).class()).sliver[width < WIDEST_SLIVER]
+            style={ "left:" (percentage(left)) ";width:" (percentage(width)) (indent.unwrap_or_default()) }
             title={ (label) ": " (duration(span.end_ns.saturating_sub(span.start_ns))) }
         { @if width >= NARROWEST_LABEL { (label) } }
     }

@@ -4,9 +4,10 @@ use kvmlat_core::report::Advice;
 use maud::{Markup, html};
 
 use crate::chart::Ink;
-use crate::render::sheets::{self, Sheet};
+use crate::render::sheets::{self, Row, Sheet};
 use crate::terminal::plain;
 
+const FIRST_ROWS: usize = 6;
 const LONGEST_NAME: usize = 200;
 const LONGEST_PROSE: usize = 1_500;
 
@@ -24,6 +25,11 @@ pub fn name(text: &str) -> String {
     clipped(text, LONGEST_NAME)
 }
 
+/// `text` with each number kept on the line of its unit.
+fn glued(text: &str) -> String {
+    text.replace(" µs", "\u{a0}µs").replace(" ms", "\u{a0}ms").replace(" ns", "\u{a0}ns")
+}
+
 /// Sentences. What they have in backticks is set as code.
 pub fn prose(text: &str) -> Markup {
     let text = clipped(text, LONGEST_PROSE);
@@ -39,29 +45,44 @@ pub fn percentage(share: f64) -> String {
     format!("{}%", (share * 1e4).round() / 1e2)
 }
 
-/// A table with its notes. In a narrow window it scrolls sideways.
+/// A table with its notes. A long one shows only its first rows until the reader asks for more,
+/// and in a narrow window each row becomes a card.
 pub fn sheet(sheet: &Sheet) -> Markup {
-    let numeric = |column: usize| sheet.headings[column].starts_with('>');
+    let class = |column: usize| sheet.headings[column].starts_with('>').then_some("n");
+    let has_bars = sheet.rows.iter().any(|row| row.bar.is_some());
+    let more = sheet.rows.len().checked_sub(FIRST_ROWS).filter(|&more| more > 1);
     html! {
         .sheet {
             table {
                 thead { tr { @for (column, heading) in sheet.headings.iter().enumerate() {
-                    th class=[numeric(column).then_some("n")] { (heading.trim_start_matches('>')) }
+                    th class=[class(column)] { (heading.trim_start_matches('>')) }
+                    @if column == 0 && has_bars { th.bar {} }
                 } } }
-                tbody { @for row in &sheet.rows { tr { @for (column, cell) in row.cells.iter().enumerate() {
-                    td class=[numeric(column).then_some("n")] {
-                        (name(cell))
-                        @if column == 0 {
-                            @if let Some(remark) = &row.remark { small { (name(remark)) } }
-                            @if let Some((kind, share)) = row.bar {
-                                i.bar.(kind.map_or(Ink::Calm, Ink::Kind).class()) style={ "width:" (percentage(share)) } {}
-                            }
+                tbody { @for (index, row) in sheet.rows.iter().enumerate() {
+                    tr class=[more.filter(|_| index >= FIRST_ROWS).map(|_| "more")] {
+                        (subject(row))
+                        @for (column, cell) in row.cells.iter().enumerate().skip(1) {
+                            td class=[class(column)] data-of=(sheet.headings[column].trim_start_matches('>')) { (name(cell)) }
                         }
                     }
-                } } } }
+                } }
             }
         }
+        @if let Some(more) = more { label.unfold { input type="checkbox"; " Show " (more) " more" } }
         @for note in &sheet.notes { p.aside { (note) } }
+    }
+}
+
+/// A row's first cell, and its bar.
+fn subject(row: &Row) -> Markup {
+    let bar = row.bar.map(|(kind, share)| (kind.map_or(Ink::Calm, Ink::Kind).class(), share));
+    html! {
+        td {
+            @if let Some((ink, _)) = bar { i.dot.(ink) {} }
+            (name(&row.cells[0]))
+            @if let Some(remark) = &row.remark { small { (glued(&name(remark))) } }
+        }
+        @if let Some((ink, share)) = bar { td.bar { i.(ink) style={ "width:" (percentage(share)) } {} } }
     }
 }
 

@@ -26,7 +26,7 @@ pub fn section(
     html! {
         article.vm {
             header {
-                h1 { small { "Timer latency of" } " " (text::name(&vm.name)) }
+                h1 { span { "Timer latency of " } (text::name(&vm.name)) }
                 p.verdict { (text::prose(&vm.verdict)) }
                 @if let Some(series) = vm.headline() { (figures(vm, series)) }
                 (warnings)

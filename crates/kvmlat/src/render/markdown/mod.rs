@@ -49,7 +49,7 @@ impl Document {
                 Severity::Warning => "Warning",
                 Severity::Severe => "Incomplete",
             };
-            self.block(format!("> **{label}:** {}", escape(&finding.message)));
+            self.block(format!("> **{label}:** {}", syntax::prose(&finding.message)));
         }
     }
 
@@ -62,7 +62,7 @@ impl Document {
         for advice in &vm.advice {
             self.heading(3, &advice.title);
             let lines = sheets::statements(advice).into_iter();
-            self.block(lines.map(|(label, text)| format!("- **{label}:** {}\n", escape(&text))).collect());
+            self.block(lines.map(|(label, text)| format!("- **{label}:** {}\n", syntax::prose(&text))).collect());
         }
         self.spikes(&vm.spikes);
         if let Some(view) = &vm.host_view {

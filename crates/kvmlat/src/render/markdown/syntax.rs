@@ -4,7 +4,11 @@ use crate::terminal::plain;
 
 /// `text` as one line in which nothing acts as markup, a link, a mention or an escape code.
 pub fn escape(text: &str) -> String {
-    let chars: Vec<_> = plain(text.trim()).chars().collect();
+    escape_untrimmed(text.trim())
+}
+
+fn escape_untrimmed(text: &str) -> String {
+    let chars: Vec<_> = plain(text).chars().collect();
     let mut safe = String::with_capacity(chars.len());
     for (index, &c) in chars.iter().enumerate() {
         let (before, after) = (&chars[..index], chars.get(index + 1));
@@ -28,6 +32,23 @@ pub fn escape(text: &str) -> String {
         }
     }
     safe
+}
+
+/// Sentences in which backticks mark code, which is then shown as code. All else is escaped.
+pub fn prose(text: &str) -> String {
+    let text = plain(text);
+    let pieces: Vec<_> = text.split('`').collect();
+    // Two backticks in a row would make the spans end elsewhere than these pieces do.
+    if pieces.len() % 2 == 0 || text.contains("``") {
+        return escape(&text);
+    }
+    let piece = |(index, piece): (usize, &&str)| match index % 2 {
+        0 => escape_untrimmed(piece),
+        // Some renderers look for tags before they look for code.
+        _ if piece.contains('<') => escape_untrimmed(piece),
+        _ => format!("`{piece}`"),
+    };
+    pieces.iter().enumerate().map(piece).collect::<String>().trim().into()
 }
 
 /// A table, with headings and cells escaped. A heading that starts with `>` aligns its column to
@@ -59,6 +80,12 @@ mod tests {
         for (text, expected) in cases {
             assert_eq!(escape(text), expected);
         }
+    }
+
+    #[test]
+    fn prose_keeps_code_and_escapes_the_rest() {
+        assert_eq!(prose("Stop <b> with `echo 2 > a_*`."), "Stop &lt;b&gt; with `echo 2 > a_*`.");
+        assert_eq!(prose("a ``<b>` c`"), "a \\`\\`&lt;b&gt;\\` c\\`");
     }
 
     #[test]

@@ -18,21 +18,27 @@ fn a_click_on_a_spike_shows_its_bill_with_no_error_and_no_request() {
     let vm = bench.vm(&[]);
     let mut browser = Browser::open(&bench.render("html"), 1_280);
     assert_eq!(browser.texts(".verdict"), [vm["verdict"].as_str().unwrap()]);
-    assert_eq!(browser.texts(".bill td:nth-child(2)"), amounts(&vm["spikes"][0]));
+    // Unfolds every long table.
+    browser.eval("document.querySelectorAll('.unfold input').forEach(box => box.click())");
+    assert_eq!(browser.texts(".bill .bar + td"), amounts(&vm["spikes"][0]));
 
     browser.click(".list tbody tr:nth-child(2) .owner");
-    assert_eq!(browser.texts(".bill td:nth-child(2)"), amounts(&vm["spikes"][1]));
+    assert_eq!(browser.texts(".bill .bar + td"), amounts(&vm["spikes"][1]));
     assert!(browser.texts(".bill td")[0].contains("vmstat_update"));
     let host = format!("Host CPU {}", vm["spikes"][1]["host_cpu"]);
     assert_eq!(browser.texts(".lane b"), ["Bill", &host, "vCPU 0", "Guest CPU 0"]);
     let advice = list(&vm["advice"]).iter().find(|advice| advice["detail"] == "vmstat_update").unwrap();
     assert_eq!(
         browser.texts(".remedy"),
-        [format!("What to change. {}", advice["change"].as_str().unwrap().replace('`', ""))]
+        [format!("{}. {}", advice["title"].as_str().unwrap(), advice["change"].as_str().unwrap().replace('`', ""))]
     );
 
+    let colourless =
+        "[...document.querySelectorAll('.lane i')].filter(e => !getComputedStyle(e).getPropertyValue('--ink'))";
+    assert_eq!(browser.eval(&format!("{colourless}.map(e => e.title)")), json!([]));
+
     browser.click(".ring[data-spike=spike-0-3]");
-    assert_eq!(browser.texts(".bill td:nth-child(2)"), amounts(&vm["spikes"][2]));
+    assert_eq!(browser.texts(".bill .bar + td"), amounts(&vm["spikes"][2]));
 
     for order in [["2", "1", "3"], ["3", "1", "2"]] {
         browser.click(".list th:nth-child(3)");
