@@ -236,6 +236,11 @@ pub fn halt_polling(case: &Case) -> Option<State> {
     }
 }
 
+/// KVM posts timer interrupts only to a guest that idles without an exit.
+pub fn posted_timer(case: &Case) -> Option<State> {
+    only_if(!case.vm.exits.iter().any(|exit| exit.idle)).or_else(|| file(case.host?, paths::POSTED_TIMER, "0|N"))
+}
+
 pub fn memory_locked(case: &Case) -> Option<State> {
     let memory = case.host?.vm()?.memory?;
     let held = memory.preallocated && (memory.locked || memory.huge_pages);

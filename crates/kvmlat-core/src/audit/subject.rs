@@ -119,12 +119,16 @@ impl<'a> Subject<'a> {
 
     /// The daemons and real-time tasks, and the tasks of the CPUs that the snapshot watched.
     pub fn tasks(&self) -> Result<&'a [Task], Unread> {
-        let hidden = || Unread::Because("The list of processes is missing, or partly hidden.".into());
         self.host.tasks.as_deref().ok_or_else(hidden)
     }
 
+    /// The same, for a rule that is about to pass because it found none at fault.
+    pub fn all_tasks(&self) -> Result<&'a [Task], Unread> {
+        if self.host.tasks_partial { Err(hidden()) } else { self.tasks() }
+    }
+
     pub fn runs(&self, name: &str) -> Result<bool, Unread> {
-        Ok(self.tasks()?.iter().any(|task| task.name == name))
+        self.host.runs(name).ok_or_else(hidden)
     }
 
     pub fn vm(&self) -> Result<&'a RunningVm, Unread> {
@@ -135,6 +139,10 @@ impl<'a> Subject<'a> {
             })
         })
     }
+}
+
+fn hidden() -> Unread {
+    Unread::Because("The list of processes is missing, or partly hidden.".into())
 }
 
 /// `CPU 4` or `CPUs 4-5`.

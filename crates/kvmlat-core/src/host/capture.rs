@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::cmdline::Cmdline;
 use super::root::Root;
-use super::{Focus, SNAPSHOT_VERSION, Snapshot, Task, irqs, paths, tasks, vms};
+use super::{Focus, SNAPSHOT_VERSION, Snapshot, Task, format_cpu_list, irqs, paths, tasks, vms};
 
 /// The most ordinary tasks that are kept. A desktop has thousands, and a few tell the story.
 const MAX_ORDINARY_TASKS: usize = 150;
@@ -26,6 +26,10 @@ impl Snapshot {
             Self { version: SNAPSHOT_VERSION, focus: focus.clone(), live: root.is_live(), ..Self::default() };
         for path in paths::WHOLE {
             host.note(path, root.read(path));
+        }
+        if host.cpu_list(paths::ONLINE).is_none() {
+            let online = root.text(irqs::TABLE).and_then(|table| irqs::columns(&table));
+            host.files.extend(online.map(|cpus| (paths::ONLINE.into(), format_cpu_list(&cpus))));
         }
         host.note_extracts(&root);
         host.note_module_options(&root);
@@ -124,10 +128,11 @@ impl Snapshot {
     }
 
     fn note_tasks(&mut self, all: Vec<Task>) {
-        // With hidepid, or in a container, the list would look reassuringly short.
-        if all.is_empty() || self.live && !all.iter().any(|task| task.kernel) {
+        if all.is_empty() {
             return;
         }
+        // With hidepid, in a container or in a partial copy, the list looks reassuringly short.
+        self.tasks_partial = all[0].pid != 1 || self.live && !all.iter().any(|task| task.kernel);
         let in_vm = |task: &Task| self.vms.iter().any(|vm| vm.pid == task.pid);
         let offloads = |task: &Task| self.watched_cpus.iter().any(|cpu| task.name == format!("rcuop/{cpu}"));
         let (mut kept, mut ordinary) = (Vec::<Task>::new(), 0);

@@ -48,13 +48,17 @@ impl Irq {
     }
 }
 
+pub(super) const TABLE: &str = "/proc/interrupts";
+
+/// The CPUs that head the table's columns, which are those that are online.
+pub(super) fn columns(table: &str) -> Option<Vec<u32>> {
+    table.lines().next()?.split_whitespace().map(|title| title.strip_prefix("CPU")?.parse().ok()).collect()
+}
+
 pub(super) fn read(root: &Root) -> Option<Vec<Irq>> {
-    let table = root.text("/proc/interrupts")?;
-    let mut lines = table.lines();
-    // Offline CPUs have no column.
-    let columns: Vec<u32> =
-        lines.next()?.split_whitespace().map(|title| title.strip_prefix("CPU")?.parse().ok()).collect::<Option<_>>()?;
-    Some(lines.filter_map(|line| read_line(root, &columns, line)).collect())
+    let table = root.text(TABLE)?;
+    let columns = columns(&table)?;
+    Some(table.lines().skip(1).filter_map(|line| read_line(root, &columns, line)).collect())
 }
 
 fn read_line(root: &Root, columns: &[u32], line: &str) -> Option<Irq> {

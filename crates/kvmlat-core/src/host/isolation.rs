@@ -41,8 +41,7 @@ impl Snapshot {
 
     /// Whether the RCU callbacks of `cpu` run elsewhere. Each such CPU has a thread `rcuop/N`.
     pub(crate) fn offloads_rcu(&self, cpu: u32) -> Option<bool> {
-        let thread = format!("rcuop/{cpu}");
-        let has_thread = self.tasks.as_ref().map(|tasks| tasks.iter().any(|task| task.name == thread));
+        let has_thread = self.runs(&format!("rcuop/{cpu}"));
         if has_thread == Some(true) || self.tickless().is_some_and(|cpus| cpus.contains(&cpu)) {
             return Some(true);
         }
@@ -61,6 +60,7 @@ impl Snapshot {
 
     /// Whether a daemon of this name runs.
     pub(crate) fn runs(&self, name: &str) -> Option<bool> {
-        Some(self.tasks.as_ref()?.iter().any(|task| task.name == name))
+        let found = self.tasks.as_ref()?.iter().any(|task| task.name == name);
+        (found || !self.tasks_partial).then_some(found)
     }
 }

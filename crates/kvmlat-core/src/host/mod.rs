@@ -60,9 +60,11 @@ pub struct Snapshot {
     pub module_options: BTreeMap<String, bool>,
     /// Device interrupts, or `None` if they could not be read.
     pub irqs: Option<Vec<Irq>>,
-    /// Tasks that may run on a watched CPU, real-time tasks, and well-known daemons. `None` if the
-    /// list of processes was missing or partly hidden.
+    /// Tasks that may run on a watched CPU, real-time tasks, and well-known daemons. `None` if no
+    /// process could be read.
     pub tasks: Option<Vec<Task>>,
+    /// Whether some processes were hidden or not copied, so that a task's absence proves nothing.
+    pub tasks_partial: bool,
     /// How many further ordinary tasks may run on a watched CPU.
     pub tasks_omitted: usize,
     /// The running virtual machines.

@@ -23,9 +23,6 @@ whole_files! {
     BOOST = "/sys/devices/system/cpu/cpufreq/boost";
     IDLE_DRIVER = "/sys/devices/system/cpu/cpuidle/current_driver";
     SPECTRE_V2 = "/sys/devices/system/cpu/vulnerabilities/spectre_v2";
-    L1TF = "/sys/devices/system/cpu/vulnerabilities/l1tf";
-    MDS = "/sys/devices/system/cpu/vulnerabilities/mds";
-    NODES = "/sys/devices/system/node/online";
     CLOCKSOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     CLOCKSOURCES = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
     MCE_INTERVAL = "/sys/devices/system/machinecheck/machinecheck0/check_interval";
@@ -59,10 +56,8 @@ whole_files! {
     MIN_TIMER_PERIOD = "/sys/module/kvm/parameters/min_timer_period_us";
     NX_HUGE_PAGES = "/sys/module/kvm/parameters/nx_huge_pages";
     NX_RECOVERY = "/sys/module/kvm/parameters/nx_huge_pages_recovery_ratio";
-    GUEST_PMU = "/sys/module/kvm/parameters/enable_pmu";
     APICV = "/sys/module/kvm_intel/parameters/enable_apicv";
     PLE_GAP = "/sys/module/kvm_intel/parameters/ple_gap";
-    L1D_FLUSH = "/sys/module/kvm_intel/parameters/vmentry_l1d_flush";
     AVIC = "/sys/module/kvm_amd/parameters/avic";
     PAUSE_FILTER = "/sys/module/kvm_amd/parameters/pause_filter_count";
     TUNED_PROFILE = "/etc/tuned/active_profile";

@@ -51,7 +51,7 @@ pub const ENTRIES: &[Entry] = &[
                 .knob(Knob::File(paths::TIMER_MIGRATION, "0")),
             remedy("Turn posted timer interrupts off: `echo 0 > /sys/module/kvm/parameters/pi_inject_timer`.")
                 .costs("Each guest tick then costs an exit.")
-                .knob(Knob::File(paths::POSTED_TIMER, "0|N")),
+                .knob(Knob::Test(knob::posted_timer)),
         ],
         otherwise: "Pin the vCPU, and keep the CPU that runs its timer out of deep idle states.",
         check: "Record timer events on all CPUs, and see where apic_timer_fn expires.",

@@ -178,7 +178,9 @@ fn move_away(s: &Subject, first: &Task) -> Result<String, Unread> {
 
 fn tasks(s: &Subject) -> Outcome {
     let found: Vec<_> = visitors(s)?.into_iter().filter(|task| !task.policy.is_real_time()).collect();
-    let Some(first) = found.first() else { return Ok(ok(format!("No ordinary task can get onto {}.", s.named()))) };
+    let Some(first) = found.first() else {
+        return s.all_tasks().map(|_| ok(format!("No ordinary task can get onto {}.", s.named())));
+    };
     let at_least = if s.host.tasks_omitted > 0 { "At least " } else { "" };
     let names = some_of(found.iter().map(|task| format!("{} ({})", task.name, task.tid)));
     let message = format!("{at_least}{} may run on {}: {names}.", counted(found.len() as u64, "task"), s.named());
@@ -190,7 +192,7 @@ fn rt_tasks(s: &Subject) -> Outcome {
     let mut found: Vec<_> = visitors(s)?.into_iter().filter(|task| task.policy.is_real_time()).collect();
     found.sort_by_key(|task| (task.kernel, std::cmp::Reverse(task.priority)));
     let Some(first) = found.first() else {
-        return match s.tasks()?.iter().find(|task| task.policy == Policy::Unknown) {
+        return match s.all_tasks()?.iter().find(|task| task.policy == Policy::Unknown) {
             Some(task) => Err(Unread::Because(format!("The policy of task {} could not be read.", task.tid))),
             None => Ok(ok(format!("No other real-time task can get onto {}.", s.named()))),
         };
@@ -241,6 +243,6 @@ fn graphical_target(s: &Subject) -> Outcome {
     Ok(match (desktop, graphical) {
         (Some(name), _) => warn(format!("A desktop runs: {name}.")).fix(FIX),
         (None, true) => warn("The host boots into graphical.target.").fix(FIX),
-        (None, false) => s.tasks().map(|_| ok("No desktop runs."))?,
+        (None, false) => s.all_tasks().map(|_| ok("No desktop runs."))?,
     })
 }

@@ -173,3 +173,11 @@ fn a_dotted_option_is_looked_up_in_the_kernels_module_lists() {
     assert_eq!(host.check("unknown-options").message, "This kernel has no module for frob.level.");
     assert_eq!(host.boot("hidden.knob=1").check("unknown-options").status, Ok);
 }
+
+#[test]
+fn a_partial_list_of_processes_can_convict_and_cannot_acquit() {
+    let host = FakeHost::tuned();
+    host.remove_dir("/proc/1").remove("~/cpu/online").task(9, 9, "thermald", "4", OTHER);
+    let statuses = ["thermald", "tasks", "irqbalance", "rt-tasks", "graphical-target"].map(|id| host.check(id).status);
+    assert_eq!(statuses, [Warn, Fail, Unknown, Unknown, Unknown]);
+}
