@@ -88,8 +88,8 @@ impl Case<'_> {
         (longest / step + 1).checked_mul(step)
     }
 
-    /// `text` with its placeholders replaced. What is not known becomes a capitalised word. Only
-    /// numbers ever go into a command: a name from a trace could be anything.
+    /// `text` with its placeholders replaced. What is not known becomes words, in a command `<words>`.
+    /// Only numbers ever go into a command: a name from a trace could be anything.
     pub fn fill(&self, text: &str) -> String {
         let mut pieces = text.split('{');
         let start = pieces.next().unwrap_or_default().to_owned();
@@ -104,6 +104,9 @@ impl Case<'_> {
         let others = || self.host?.housekeeping(cpus.as_ref()?);
         match key {
             "cpus" => Some(format_cpu_list(cpus.as_ref()?)),
+            "here" => {
+                cpus.map(|cpus| format!("CPU{} {}", if cpus.len() == 1 { "" } else { "s" }, format_cpu_list(&cpus)))
+            }
             "cpu" => Some(cpus?.first()?.to_string()),
             "others" => Some(format_cpu_list(&others()?)),
             "elsewhere" => Some(format!("CPUs {}", format_cpu_list(&others()?))),
@@ -178,17 +181,18 @@ impl Case<'_> {
 /// What stands for a placeholder whose value is not known.
 pub fn stand_in(key: &str) -> &'static str {
     match key {
-        "cpus" | "cpu" => "N",
-        "others" => "OTHER_CPUS",
-        "elsewhere" => "other CPUs",
-        "mask" => "OTHER_CPUS_MASK",
+        "cpus" | "cpu" => "<cpu>",
+        "others" => "<other-cpus>",
+        "elsewhere" => "the other CPUs",
+        "here" => "the vCPU's CPU",
+        "mask" => "<hex-mask-of-other-cpus>",
         "name" => "the task",
         "detail" => "this function",
         "sender" => "the sender",
-        "pid" => "PID",
-        "tid" => "VCPU_TID",
-        "irq" => "IRQ",
-        "poll_ns" => "LONGEST_IDLE_NS",
+        "pid" => "<pid>",
+        "tid" => "<vcpu-tid>",
+        "irq" => "<irq>",
+        "poll_ns" => "<longest-idle-ns>",
         _ => "?",
     }
 }

@@ -67,11 +67,12 @@ fn the_page_of_causes_equals_the_catalogue() {
 }
 
 #[test]
-fn every_placeholder_is_known() {
+fn every_placeholder_is_known_and_reads_as_words_outside_commands() {
     for entry in entries() {
         let remedies = entry.remedies.iter().flat_map(|remedy| [remedy.change, remedy.cost]);
         for text in remedies.chain([entry.otherwise, entry.check]) {
             assert!(!filled(text).contains('?'), "{text}");
+            assert!(!filled(text).split('`').step_by(2).any(|prose| prose.contains('<')), "{text}");
         }
     }
 }

@@ -60,7 +60,8 @@ fn answer(case: &Case) -> Advice {
             State::InForce(reading) => readings.push(reading),
             _ if changes.len() == MAX_REMEDIES => {}
             open => {
-                names_cpu |= remedy.change.contains("{cpus}") && !remedy.change.contains("kvmlat record");
+                names_cpu |= ["{cpu", "{here}"].iter().any(|key| remedy.change.contains(key))
+                    && !remedy.change.contains("kvmlat record");
                 changes.push(case.fill(remedy.change) + &version_note(remedy, case, &open));
                 costs.extend(Some(case.fill(remedy.cost)).filter(|cost| !cost.is_empty()));
                 readings.extend(if let State::Open(reading) = open { Some(reading) } else { None });
@@ -73,7 +74,7 @@ fn answer(case: &Case) -> Advice {
     }
     let wandered = case.wandered();
     if !wandered.is_empty() && names_cpu {
-        changes.insert(0, format!("The vCPU moved among CPUs {}; first pin it to one, N.", format_cpu_list(&wandered)));
+        changes.insert(0, format!("The vCPU moved among CPUs {}; first pin it to one.", format_cpu_list(&wandered)));
     }
     readings.dedup();
     Advice {
@@ -86,7 +87,8 @@ fn answer(case: &Case) -> Advice {
         change: changes.join(" "),
         current: (!readings.is_empty()).then(|| readings.join("; ")),
         cost: (!costs.is_empty()).then(|| costs.join(" ")),
-        worst_without_ns: cause.worst_without_ns,
+        // Nothing says that unexplained time can be removed.
+        worst_without_ns: cause.worst_without_ns.filter(|_| cause.kind != Kind::Unknown),
         candidates: candidates(entry, case),
     }
 }

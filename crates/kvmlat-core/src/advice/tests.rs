@@ -2,6 +2,7 @@
 
 use super::catalogue::{by_id, entries};
 use super::*;
+use crate::events::{Name, Names};
 use crate::host::paths;
 use crate::report::{Exit, HostView, Noise, Part, Vcpu};
 
@@ -86,6 +87,36 @@ fn causes_find_their_entries() {
 }
 
 #[test]
+fn the_names_that_the_analysis_gives_have_entries_of_their_own() {
+    let names = Names::new();
+    let id = |kind, name, detail| one(cause(kind, names.text(name), names.text(detail)), None, None).id.unwrap();
+    let unknown = [
+        Name::NO_HOST_TRACE,
+        Name::NOT_MERGED,
+        Name::NO_GUEST_TRACE,
+        Name::LOST_EVENTS,
+        Name::HOLE,
+        Name::OUTSIDE_TRACE,
+        Name::TOO_OLD,
+        Name::NO_ENTRIES,
+        Name::MIGRATING,
+        Name::LATE_TIMER,
+        Name::LATE_REMOTE_TIMER,
+    ];
+    for name in unknown {
+        assert_ne!(id(Kind::Unknown, name, Name::NONE), "unexplained", "{}", names.text(name));
+    }
+    let limits = [Name::RT_THROTTLING, Name::FAIR_SERVER, Name::CFS_QUOTA, Name::DEADLINE_BUDGET];
+    let limits = limits.map(|name| id(Kind::Throttled, name, Name::NONE));
+    assert_eq!(limits, ["rt-throttling", "fair-server", "cpu-quota", "deadline-budget"]);
+    let stages = [Name::IDLE_STATE_EXIT, Name::LATE_TIMER, Name::LATE_REMOTE_TIMER, Name::POLLING, Name::WAKE_UP];
+    let stages = stages.map(|detail| id(Kind::HaltWakeup, Name::IDLE, detail));
+    assert_eq!(stages, ["idle-state", "late-timer", "remote-timer", "halt-polling", "wake-up"]);
+    let inside = [Name::HELD_OFF, Name::NOT_ARMED, Name::TO_THREAD].map(|detail| id(Kind::Guest, Name::IDLE, detail));
+    assert_eq!(inside, ["guest-irqs-off", "armed-late", "guest-path"]);
+}
+
+#[test]
 fn every_entry_can_be_reached_and_every_candidate_can_be_checked() {
     for entry in entries() {
         assert!(std::ptr::eq(by_id(entry.id).unwrap(), entry), "{} is there twice", entry.id);
@@ -144,7 +175,7 @@ fn a_priority_is_advised_only_to_a_vcpu_without_one() {
     vm.vcpus[0].priority = Some(120);
     assert!(advise(&vm, None, None)[0].change.contains("`chrt -f -p 1 700`"));
     vm.vcpus[0].host_cpus = vec![2, 3];
-    assert!(advise(&vm, None, None)[0].change.starts_with("The vCPU moved among CPUs 2-3; first pin it to one, N."));
+    assert!(advise(&vm, None, None)[0].change.starts_with("The vCPU moved among CPUs 2-3; first pin it to one."));
 }
 
 #[test]

@@ -64,7 +64,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "guest-path",
-        title: "The guest is slow from its timer interrupt to the thread",
+        title: "The guest is slow on the way to its timer handler, or from there to the thread",
         signs: &[Sign(Guest, "*", "*")],
         remedies: &[remedy(
             "Run `rtla timerlat` in the guest to see what it does meanwhile. Tracing lengthens this path, so compare \
@@ -96,7 +96,7 @@ pub const ENTRIES: &[Entry] = &[
         ],
         remedies: &[remedy("Improve the cooling, turn turbo off, and use the performance governor.")
             .costs("The CPU's peak speed drops.")],
-        check: "Record power:cpu_frequency, and watch thermal_throttle under /sys/devices/system/cpu/cpu{cpu}.",
+        check: "Record power:cpu_frequency, and watch `/sys/devices/system/cpu/cpu{cpu}/thermal_throttle`.",
         ..ENTRY
     },
     Entry {
@@ -145,8 +145,18 @@ pub const ENTRIES: &[Entry] = &[
         id: "vcpu-migration",
         title: "The vCPU was on its way to another host CPU",
         signs: &[Sign(Unknown, "moving to another CPU", "*")],
-        remedies: &[remedy("Pin it to one CPU: `taskset -pc CPU {tid}` (libvirt: `<vcpupin>`).")
+        remedies: &[remedy("Pin it to one CPU: `taskset -pc <cpu> {tid}` (libvirt: `<vcpupin>`).")
             .costs("It can no longer leave that CPU when it is busy, so isolate it too.")],
+        ..ENTRY
+    },
+    Entry {
+        id: "very-late",
+        title: "The tick was so late that the start of its delay was no longer kept",
+        signs: &[Sign(Unknown, "too long before its delivery", "*")],
+        remedies: &[remedy(
+            "A delay of seconds is seldom a matter of tuning. See whether the VM was paused, migrated or starved; \
+             `kvmlat explain` shows how the delay ended.",
+        )],
         ..ENTRY
     },
     UNEXPLAINED,

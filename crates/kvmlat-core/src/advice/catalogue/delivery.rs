@@ -3,7 +3,7 @@
 use crate::advice::entry::{ENTRY, Entry, Remedy, Sign, remedy};
 use crate::advice::knob::{self, Knob};
 use crate::host::paths;
-use crate::report::Kind::{Exit, HaltWakeup, HostIrq, HostTask};
+use crate::report::Kind::{Exit, HaltWakeup, HostIrq, HostTask, Unknown};
 
 // A halt exit in the trace proves that neither of these is in force.
 const GUEST_POLLS: Remedy =
@@ -36,15 +36,18 @@ pub const ENTRIES: &[Entry] = &[
             GUEST_POLLS,
             ARM_GUEST_POLLS,
         ],
-        check: "`kvmlat record` shows the state. Or write 2 to cpu{cpu}/power/pm_qos_resume_latency_us under \
-                /sys/devices/system/cpu, and measure again.",
+        check: "`kvmlat record` shows the state. Or measure again after \
+                `echo 2 > /sys/devices/system/cpu/cpu{cpu}/power/pm_qos_resume_latency_us`.",
         unless: Knob::Test(knob::shallow_idle),
         ..ENTRY
     },
     Entry {
         id: "remote-timer",
         title: "The guest's timer fires late on another host CPU",
-        signs: &[Sign(HaltWakeup, "*", "late host timer on another CPU")],
+        signs: &[
+            Sign(HaltWakeup, "*", "late host timer on another CPU"),
+            Sign(Unknown, "late host timer on another CPU", "*"),
+        ],
         remedies: &[
             remedy("Keep the timer on the vCPU's CPU: `sysctl kernel.timer_migration=0`.")
                 .costs("Other timers that are armed on that CPU stay there too.")
@@ -64,6 +67,17 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HaltWakeup, "*", "late host timer")],
         remedies: &[GUEST_POLLS, ARM_GUEST_POLLS, HOST_POLLS],
         candidates: &["idle-state", "timer-advance", "timer-clamp", "smi"],
+        ..ENTRY
+    },
+    Entry {
+        id: "late-timer-running",
+        title: "The host timer behind the running guest's tick fires late",
+        signs: &[Sign(Unknown, "late host timer", "*")],
+        remedies: &[remedy(
+            "The trace shows nothing that held it up. Look at the hardware, and at host code that runs with \
+             interrupts off: `rtla timerlat` on the host shows both.",
+        )],
+        candidates: &["timer-advance", "smi", "frequency"],
         ..ENTRY
     },
     Entry {

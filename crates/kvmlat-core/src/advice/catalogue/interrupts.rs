@@ -45,10 +45,10 @@ pub const ENTRIES: &[Entry] = &[
         ],
         remedies: &[
             STEER_MANAGED,
-            remedy("Start no disk I/O from CPU {cpus}: a queue interrupts the CPUs that it serves.")
+            remedy("Start no disk I/O from {here}: a queue interrupts the CPUs that it serves.")
                 .costs("The other CPUs carry that I/O."),
         ],
-        check: "See whether a storage queue's count rises in CPU {cpus}'s column of /proc/interrupts.",
+        check: "See whether a storage queue's count rises in /proc/interrupts for {here}.",
         ..ENTRY
     },
     Entry {
@@ -84,7 +84,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "A monitoring tool reads this CPU's registers",
         signs: &[Sign(HostIrq, "*", "__rdmsr*_on_cpu|__wrmsr*_on_cpu|__perf_event_read|aperfmperf_snapshot_khz")],
         remedies: &[
-            remedy("Stop {sender}, or have it leave out CPU {cpus}.").costs("You lose that CPU's readings."),
+            remedy("Stop {sender}, or have it leave out {here}.").costs("You lose that CPU's readings."),
             FIND_SENDER,
         ],
         check: "Stop turbostat, sensors and metrics exporters, and record again.",
@@ -134,7 +134,7 @@ pub const ENTRIES: &[Entry] = &[
             remedy("Turn the detector off with `sysctl kernel.nmi_watchdog=0`.")
                 .costs("Hard lockups then go unreported.")
                 .knob(Knob::File(paths::NMI_WATCHDOG, "0")),
-            remedy("Keep perf and other profilers off CPU {cpus}."),
+            remedy("Keep perf and other profilers off {here}."),
         ],
         check: "Record nmi events, and look for perf_event_nmi_handler.",
         periods_ms: &[1e4],
@@ -182,7 +182,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "Another CPU has this one run a function",
         signs: &[Sign(HostIrq, CALL_IPIS, "*"), Sign(Exit, INTERRUPT_EXITS, "vector 0xfb*|vector 0xfc*")],
         remedies: &[
-            remedy("No affinity stops these interrupts. Stop {sender}, or what makes it call on CPU {cpus}.")
+            remedy("No affinity stops these interrupts. Stop {sender}, or what makes it call on {here}.")
                 .knob(Knob::Test(knob::has_sender)),
             remedy(
                 "No affinity stops these interrupts, so find the sender: `kvmlat record --cpu {cpus} --events full` \
@@ -239,7 +239,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "The host processes network packets on this CPU",
         signs: &[Sign(HostSoftirq, "NET_RX|NET_TX", "*")],
         remedies: &[remedy(
-            "Send the network card's interrupts to {elsewhere}, and take CPU {cpus} out of its rps_cpus and \
+            "Send the network card's interrupts to {elsewhere}, and take {here} out of its rps_cpus and \
              xps_cpus. `kvmlat audit --cpu {cpus} --fix-script` writes the commands for the interrupts.",
         )
         .costs("The other CPUs carry that traffic.")],
@@ -263,12 +263,12 @@ pub const ENTRIES: &[Entry] = &[
             )
             .costs("The other CPUs take the interrupt.")
             .knob(Knob::Test(knob::irq_movable)),
-            remedy("If irqbalance runs, set IRQBALANCE_BANNED_CPULIST={cpus}, or it may bring the interrupt back.")
+            remedy("If irqbalance runs, set `IRQBALANCE_BANNED_CPULIST={cpus}`, or it may bring the interrupt back.")
                 .knob(Knob::Test(knob::irqbalance)),
             STEER_MANAGED.knob(Knob::Test(knob::managed_irq_steered)),
         ],
-        otherwise: "The kernel manages this interrupt. Start no I/O from CPU {cpus}, or give the device fewer queues.",
-        check: "See which counts rise in CPU {cpus}'s column of /proc/interrupts.",
+        otherwise: "The kernel manages this interrupt. Start no I/O from {here}, or give the device fewer queues.",
+        check: "See which counts rise in /proc/interrupts for {here}.",
         ..ENTRY
     },
     Entry {

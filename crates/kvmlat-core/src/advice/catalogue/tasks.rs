@@ -60,7 +60,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "Block I/O is dispatched on this CPU",
         signs: &[Sign(HostTask, "*", "blk_mq_*|blk_timeout_work"), Sign(HostSoftirq, "BLOCK", "*")],
         remedies: &[
-            remedy("Start no disk I/O from CPU {cpus}: pin the VMM's other threads to {elsewhere}.")
+            remedy("Start no disk I/O from {here}: pin the VMM's other threads to {elsewhere}.")
                 .costs("The other CPUs carry that I/O."),
             remedy("Boot the host with `isolcpus=managed_irq,domain,{cpus}`.")
                 .costs("It needs a reboot.")
@@ -74,7 +74,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "Kernel work that could run anywhere ran here",
         signs: &[Sign(HostTask, "kworker/u*", "*")],
         remedies: &[
-            remedy("Write the hex mask {mask} to /sys/devices/virtual/workqueue/cpumask.")
+            remedy("Confine it: `echo {mask} > /sys/devices/virtual/workqueue/cpumask`.")
                 .costs("The other CPUs carry that work.")
                 .knob(Knob::Mask(paths::WORKQUEUE_CPUS)),
             RAISE_VCPU,
@@ -130,7 +130,7 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HostTask, "ksoftirqd/*|ktimers/*|ktimersoftd/*", "*")],
         remedies: &[
             remedy("Remove the timer or interrupt that wakes it; `kvmlat explain --events` shows which."),
-            remedy("Or raise the vCPU above that thread with `chrt -f -p PRIORITY {tid}`.")
+            remedy("Or raise the vCPU above that thread with `chrt -f -p <priority> {tid}`.")
                 .costs("If the vCPU never idles, the starved thread can stall the host."),
         ],
         candidates: &["mce-poll", "clocksource-watchdog"],
@@ -155,7 +155,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "Two vCPUs share one host CPU",
         signs: &[Sign(HostTask, "CPU */KVM|fc_vcpu *|kvm-vcpu-*|crosvm_vcpu*", "*")],
         remedies: &[remedy(
-            "Give each vCPU a CPU of its own: `taskset -pc FREE_CPU {pid}` (libvirt: one `<vcpupin>` each). A range \
+            "Give each vCPU a CPU of its own: `taskset -pc <free-cpu> {pid}` (libvirt: one `<vcpupin>` each). A range \
              does not do, since isolated CPUs are not balanced.",
         )
         .costs("It takes one host CPU for each vCPU.")],
@@ -190,7 +190,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "An unrelated task runs on the vCPU's CPU",
         signs: &[Sign(HostTask, "rcuop/*|rcuog/*|rcuos/*", "*"), Sign(HostTask, "*", "*")],
         remedies: &[
-            remedy("Move {name} off CPU {cpus}: `taskset -pc {others} {pid}`, and likewise where it is started.")
+            remedy("Move {name} off {here}: `taskset -pc {others} {pid}`, and likewise where it is started.")
                 .costs("It then competes for the other CPUs."),
             RAISE_VCPU,
             remedy("If it must stay, give it a lower priority than the vCPU: `chrt -o -p 0 {pid}`.")
@@ -218,9 +218,9 @@ pub const ENTRIES: &[Entry] = &[
         title: "The fair server lets a waiting ordinary task run",
         signs: &[Sign(Throttled, "fair server", "*"), Sign(HostIrq, "*", "dl_task_timer|dl_server_timer")],
         remedies: &[
-            remedy("Move the waiting task off CPU {cpus}; `kvmlat audit --cpu {cpus}` lists those that may run there."),
+            remedy("Move the waiting task off {here}; `kvmlat audit --cpu {cpus}` lists those that may run there."),
             remedy(
-                "Or write 0 to /sys/kernel/debug/sched/fair_server/cpu{cpu}/runtime. sched_rt_runtime_us does not \
+                "Or `echo 0 > /sys/kernel/debug/sched/fair_server/cpu{cpu}/runtime`. sched_rt_runtime_us does not \
                  turn it off.",
             )
             .costs("Without the server, a vCPU that never idles starves the CPU's kernel workers.")
