@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::report::{Bin, Latency, Report, Vm};
+use super::identity::Identity;
+use crate::report::{Bin, Latency, Noise, Report, Vm};
 
 /// A baseline's bins are about this fraction of their value wide: well inside the default tolerance.
 const BIN_FRACTION: i64 = 16;
@@ -28,13 +29,14 @@ fn vm(vm: &Vm) -> Value {
         json!({
             "kind": cause.kind, "name": cause.name, "detail": cause.detail, "spikes": cause.spikes,
             "total_ns": cause.total_ns, "max_ns": cause.max_ns, "worst_ns": cause.worst_ns,
+            "block_spikes": cause.block_spikes,
         })
     });
     let exits = vm
         .exits
         .iter()
         .map(|exit| json!({"reason": exit.reason, "idle": exit.idle, "count": exit.count, "mean_ns": exit.mean_ns}));
-    let noise = vm.noise.iter().filter(|noise| !noise.recorder).map(|noise| {
+    let noise = by_identity(&vm.noise).into_iter().map(|noise| {
         json!({
             "kind": noise.kind, "name": noise.name, "detail": noise.detail, "count": noise.count,
             "total_ns": noise.total_ns, "max_ns": noise.max_ns,
@@ -52,6 +54,23 @@ fn vm(vm: &Vm) -> Value {
         "exits": exits.collect::<Value>(),
         "noise": noise.collect::<Value>(),
     })
+}
+
+/// One entry for each source of noise, where the report has one for each CPU and worker.
+fn by_identity(all: &[Noise]) -> Vec<Noise> {
+    let identity = |noise: &Noise| Identity::of(noise.kind, &noise.name, noise.detail.as_deref());
+    let mut merged: Vec<Noise> = Vec::new();
+    for noise in all.iter().filter(|noise| !noise.recorder) {
+        match merged.iter_mut().find(|sum| identity(sum) == identity(noise)) {
+            Some(sum) => {
+                sum.count += noise.count;
+                sum.total_ns += noise.total_ns;
+                sum.max_ns = sum.max_ns.max(noise.max_ns);
+            }
+            None => merged.push(noise.clone()),
+        }
+    }
+    merged
 }
 
 fn coarser(bins: &[Bin]) -> Vec<Bin> {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::chance::{self, BEYOND_NOISE, Tally};
 use super::identity::Identity;
-use super::{Change, Findings, Pair, Section, Trend, Unit, Value, distribution};
+use super::{Change, Findings, Pair, Section, Trend, Unit, Value};
 use crate::gate::{Check, Outcome};
 use crate::logs::Run;
-use crate::report::{Cause, Kind};
+use crate::report::{Block, Cause, Kind};
 use crate::units::{counted, duration};
 
 /// This many spikes over twice the baseline's maximum need no further test.
@@ -38,12 +38,22 @@ fn merge(sum: &mut Option<Cause>, cause: &Cause) {
     sum.spikes = sum.spikes.saturating_add(cause.spikes);
     sum.total_ns = sum.total_ns.saturating_add(cause.total_ns);
     sum.max_ns = sum.max_ns.max(cause.max_ns);
+    sum.block_spikes.resize(sum.block_spikes.len().max(cause.block_spikes.len()), 0);
+    sum.block_spikes.iter_mut().zip(&cause.block_spikes).for_each(|(sum, &spikes)| *sum = sum.saturating_add(spikes));
     sum.worst_ns.extend(&cause.worst_ns);
     sum.worst_ns.sort_unstable_by(|a, b| b.cmp(a));
 }
 
 fn per_tick(amount: f64, run: &Run) -> f64 {
     amount / run.count.unwrap_or(1).max(1) as f64
+}
+
+/// A cause's spikes among a run's ticks, if the report says in which blocks they fell.
+fn tally(cause: Option<&Cause>, run: &Run) -> Option<Tally> {
+    let (total, spikes) = cause.map_or((0, &[][..]), |cause| (cause.spikes, &cause.block_spikes));
+    let block = |(at, block): (usize, &Block)| Block(block.0, spikes.get(at).copied().unwrap_or(0), 0, 0);
+    let tally = Tally::of_blocks(&run.vm()?.blocks.iter().enumerate().map(block).collect::<Vec<_>>());
+    (tally.late == total as f64).then_some(tally)
 }
 
 impl Matched {
@@ -95,10 +105,10 @@ impl Causes {
         Self { matched, alike, counted_alike }
     }
 
-    /// The cause that the baseline lacks and that makes three spikes over twice its maximum.
-    fn outlier(&self, pair: &Pair) -> Option<&Matched> {
-        let bar = 2 * pair.base.max_ns.filter(|_| self.alike)?;
-        self.matched.iter().find(|cause| cause.base.is_none() && cause.later_than(bar) >= OUTLIERS)
+    /// The causes that the baseline lacks and that make three spikes over twice its maximum.
+    fn outliers(&self, pair: &Pair) -> impl Iterator<Item = &Matched> {
+        let bar = pair.base.max_ns.filter(|_| self.alike).map_or(i64::MAX, |max| 2 * max);
+        self.matched.iter().filter(move |cause| cause.base.is_none() && cause.later_than(bar) >= OUTLIERS)
     }
 
     /// Fails on spikes far beyond the baseline's, which can be too few to move any rate. Those of
@@ -117,7 +127,7 @@ impl Causes {
 
         let bar = format!("over twice the baseline's maximum of {}", duration(base_max));
         let worst = |ns: Option<i64>| format!("up to {}", duration(ns.unwrap_or(0)));
-        let (outcome, message) = match self.outlier(pair).and_then(|cause| cause.new.as_ref()) {
+        let (outcome, message) = match self.outliers(pair).next().and_then(|cause| cause.new.as_ref()) {
             Some(cause) => {
                 let (spikes, worst) = (counted(cause.spikes, "spike"), worst(cause.worst_ns.first().copied()));
                 (Outcome::Fail, format!("a new cause made {spikes} of {worst}, {bar}"))
@@ -131,25 +141,20 @@ impl Causes {
         found.checks.push(Check::new("outliers", outcome, message));
     }
 
-    /// The causes whose own spike rate grew beyond noise. Blocks do not say which cause is bursty,
-    /// so each is charged with all the excess variance.
-    fn grown(&self, all: [Tally; 2]) -> impl Iterator<Item = &Matched> {
+    /// The causes whose own spike rate grew beyond noise.
+    fn grown(&self, pair: &Pair) -> impl Iterator<Item = &Matched> {
         let tested = self.matched.iter().filter(|cause| cause.spikes() != [0.0; 2]).count();
         // Bonferroni's correction, by the normal tail's leading term.
         let bar = (BEYOND_NOISE.powi(2) + 2.0 * (tested.max(1) as f64).ln()).sqrt();
         self.matched.iter().filter(move |cause| {
-            let [base, new] = [0, 1].map(|side| {
-                let (late, all) = (cause.spikes()[side], all[side]);
-                let dispersion = (1.0 + (all.dispersion - 1.0) * all.late / late.max(1.0)).min(late.max(1.0));
-                Tally { late, dispersion, ticks: all.ticks }
-            });
-            self.counted_alike && chance::deviate(base, new) >= bar
+            let tallies = tally(cause.base.as_ref(), pair.base).zip(tally(cause.new.as_ref(), pair.new));
+            self.counted_alike && tallies.is_some_and(|(base, new)| chance::deviate(base, new) >= bar)
         })
     }
 
     /// Whether any one cause's spike rate grew beyond noise.
-    pub fn any_grew(&self, all: [Tally; 2]) -> bool {
-        self.grown(all).next().is_some()
+    pub fn any_grew(&self, pair: &Pair) -> bool {
+        self.grown(pair).next().is_some()
     }
 
     /// The worst cause that the baseline lacks. What the trace cannot explain is no cause.
@@ -200,7 +205,7 @@ impl Causes {
                 .max_by_key(|cause| cause.new.as_ref().map(|cause| cause.total_ns))
         };
         match name {
-            "outliers" => self.outlier(pair).or_else(worst),
+            "outliers" => self.outliers(pair).next().or_else(worst),
             "no_new_cause" => self.newcomer(pair),
             "max_latency" => worst(),
             "spike rate" => {
@@ -220,10 +225,9 @@ impl Causes {
         let failed: Vec<_> =
             found.checks.iter().filter(|check| check.outcome == Outcome::Fail).map(|check| check.name).collect();
         let mut blamed: Vec<_> = failed.iter().filter_map(|name| self.blame(pair, name)).collect();
-        if let [Some(base), Some(new)] = [pair.base, pair.new].map(|run| distribution::spikes(run, pair.threshold_ns))
-            && failed.contains(&"spike rate")
-        {
-            blamed.extend(self.grown([base, new]));
+        blamed.extend(self.outliers(pair));
+        if failed.contains(&"spike rate") {
+            blamed.extend(self.grown(pair));
         }
         for cause in self.matched.iter().filter(|cause| cause.spikes() != [0.0; 2]) {
             let Some(shown) = cause.new.as_ref().or(cause.base.as_ref()) else { continue };
@@ -238,7 +242,7 @@ impl Causes {
             change.trend = match change.trend {
                 _ if !self.counted_alike => Trend::Unknown,
                 Trend::New if cause.base.is_some() => Trend::Grown,
-                Trend::Gone if cause.new.is_some() => Trend::Shrunk,
+
                 trend => trend,
             };
             change.max_ns = Some(shown.max_ns);

@@ -43,9 +43,9 @@ pub(super) fn compare(pair: &Pair, causes: &Causes, has_budget: bool, found: &mu
     }
 
     if !base.histogram.is_empty() && !new.histogram.is_empty() && base.measures != Measure::Hardware {
-        spike_rate(pair, "spike rate", |tally| causes.any_grew(tally), found);
+        spike_rate(pair, "spike rate", causes.any_grew(pair), found);
         percentile(pair, "p99", 990, |run| run.p99_ns, found);
-        percentile(&pair.for_centre(), "p50", 500, |run| run.p50_ns, found);
+        percentile(pair, "p50", 500, |run| run.p50_ns, found);
         percentile(pair, "p99.9", 999, |run| run.p999_ns, found);
     } else if let Some([base, new]) = maxima_as_samples(base, new) {
         mean(pair, found);
@@ -53,8 +53,8 @@ pub(super) fn compare(pair: &Pair, causes: &Causes, has_budget: bool, found: &mu
         let name = "median of maxima";
         let medians = [&base, &new].map(|run| run.p50_ns.map(Value::Whole));
         found.changes.push(Change::new(Section::Latency, name, Unit::Ns, medians, pair.factor));
-        spike_rate(&pair, "windows with a spike", |_| false, found);
-        percentile(&pair.for_centre(), name, 500, |run| run.p50_ns, found);
+        spike_rate(&pair, "windows with a spike", false, found);
+        percentile(&pair, name, 500, |run| run.p50_ns, found);
         found.notes.push(
             "a run has no histogram, so the tests are on the mean and on the maximum of each window of time".into(),
         );
@@ -82,20 +82,20 @@ fn judge(found: &mut Findings, name: &'static str, matters: bool, beyond_noise: 
     found.checks.push(Check::new(name, outcome, message));
 }
 
-fn spike_rate(pair: &Pair, name: &'static str, by_cause: impl Fn([Tally; 2]) -> bool, found: &mut Findings) {
+fn spike_rate(pair: &Pair, name: &'static str, a_cause_grew: bool, found: &mut Findings) {
     let [Some(base), Some(new)] = [pair.base, pair.new].map(|run| spikes(run, pair.threshold_ns)) else {
         let message = "a histogram's range ends below the threshold; widen it, or lower --threshold".into();
         return found.checks.push(Check::new(name, Outcome::Inconclusive, message));
     };
     found.changes.push(rates(name, [base.rate(), new.rate()], pair));
     let [from, to] = [base, new].map(|tally| units::rate(tally.rate()));
-    let beyond_noise = chance::deviate(base, new) >= BEYOND_NOISE || by_cause([base, new]);
+    let beyond_noise = chance::deviate(base, new) >= BEYOND_NOISE || a_cause_grew;
     let span = format!("from {from} to {to} (over {})", duration(pair.threshold_ns));
     judge(found, name, new.rate() > base.rate() * pair.factor, beyond_noise, span);
 }
 
 /// A run's spikes: as its analysis counted them if that had this threshold, and else recounted.
-pub(super) fn spikes(run: &Run, threshold_ns: i64) -> Option<Tally> {
+fn spikes(run: &Run, threshold_ns: i64) -> Option<Tally> {
     let analysed = run.vm().filter(|vm| vm.threshold_ns == threshold_ns);
     match analysed {
         Some(vm) if vm.blocks.len() > 3 => Some(Tally::of_blocks(&vm.blocks)),
@@ -134,17 +134,15 @@ fn over(run: &Run, cut_ns: i64) -> Tally {
 }
 
 impl Pair<'_> {
-    /// The centre of a distribution gets twice the tolerance. It drifts between boots in a way that
-    /// no single run shows, and it is not what misses a deadline.
-    fn for_centre(&self) -> Self {
-        Self { factor: 2.0 * self.factor - 1.0, ..*self }
-    }
-
     /// Whether a latency grew by the tolerance, and by more than the tools' own rounding.
+    ///
+    /// Below the threshold it takes three times the tolerance. Such figures shift between starts in
+    /// a way that no single run shows, as when the host's tick happens to fall on the guest's.
     fn matters(&self, base_ns: i64, new_ns: i64) -> bool {
         let growth = new_ns - base_ns;
         let rounding = self.base.step_ns.max(self.new.step_ns);
-        growth > SMALLEST_NS.max(rounding) && growth as f64 > base_ns.abs() as f64 * (self.factor - 1.0)
+        let tolerance = (self.factor - 1.0) * if new_ns > self.threshold_ns { 1.0 } else { 3.0 };
+        growth > SMALLEST_NS.max(rounding) && growth as f64 > base_ns.abs() as f64 * tolerance
     }
 }
 
@@ -193,7 +191,7 @@ fn mean(pair: &Pair, found: &mut Findings) {
     let (Some((from, base)), Some((to, new))) = (with_variance(pair.base), with_variance(pair.new)) else { return };
     let beyond_noise = (to - from) as f64 >= BEYOND_NOISE * (base + new).sqrt();
     let span = format!("from {} to {}", duration(from), duration(to));
-    judge(found, "mean", pair.for_centre().matters(from, to), beyond_noise, span);
+    judge(found, "mean", pair.matters(from, to), beyond_noise, span);
 }
 
 /// One number cannot show its own noise, so a maximum that rose is left to the budget.

@@ -60,11 +60,11 @@ fn exits(vms: [&Vm; 2], factor: f64, found: &mut Findings) {
 struct Source {
     name: String,
     total_ns: [f64; 2],
+    count: [f64; 2],
     max_ns: [Option<i64>; 2],
-    notable: bool,
 }
 
-fn noise(vms: [&Vm; 2], pair: &Pair, found: &mut Findings) {
+fn sources(vms: [&Vm; 2], pair: &Pair) -> impl Iterator<Item = Source> {
     let mut sources: BTreeMap<Identity, Source> = BTreeMap::new();
     for (side, vm) in vms.iter().enumerate() {
         for noise in vm.noise.iter().filter(|noise| !noise.recorder) {
@@ -72,12 +72,42 @@ fn noise(vms: [&Vm; 2], pair: &Pair, found: &mut Findings) {
             if source.max_ns[side].is_none() {
                 source.name = noise.kind.describe(&noise.name, noise.detail.as_deref());
             }
+            source.count[side] += noise.count as f64;
             source.total_ns[side] += noise.total_ns as f64;
             source.max_ns[side] = source.max_ns[side].max(Some(noise.max_ns));
-            source.notable |= noise.count >= FEWEST || noise.max_ns >= pair.threshold_ns / LONG_SHARE;
         }
     }
-    let changes = sources.into_values().filter(|source| source.notable).map(|source| {
+    let long = Some(pair.threshold_ns / LONG_SHARE);
+    sources
+        .into_values()
+        .filter(move |source| (0..2).any(|side| source.count[side] >= FEWEST as f64 || source.max_ns[side] >= long))
+}
+
+/// The noise that may lie behind the failed check `name`, on a percentile too low to have a bill:
+/// the source that grew most, if it at least doubled, and is frequent and long enough to do it.
+pub(super) fn suspect(pair: &Pair, name: &str) -> Option<String> {
+    let (base, new) = (pair.base, pair.new);
+    let (share, growth_ns) = match name {
+        "p50" => (0.5, new.p50_ns? - base.p50_ns?),
+        "p99" => (0.01, new.p99_ns? - base.p99_ns?),
+        "p99.9" => (0.001, new.p999_ns? - base.p999_ns?),
+        _ => return None,
+    };
+    let vms = [base.vm()?, new.vm()?];
+    let rates = |source: &Source| [0, 1].map(|side| source.total_ns[side] / vms[side].duration_ns as f64);
+    let fits = |source: &Source| {
+        let [before, after] = rates(source);
+        after > 2.0 * before
+            && source.count[1] >= share * new.count.unwrap_or(0) as f64
+            && source.max_ns[1] >= Some(growth_ns / 2)
+    };
+    let growth = |source: &Source| rates(source)[1] - rates(source)[0];
+    let most = sources(vms, pair).filter(fits).max_by(|a, b| growth(a).total_cmp(&growth(b)));
+    most.map(|source| source.name).filter(|_| vms[0].merged == vms[1].merged && !vms[0].noise.is_empty())
+}
+
+fn noise(vms: [&Vm; 2], pair: &Pair, found: &mut Findings) {
+    let changes = sources(vms, pair).map(|source| {
         let rates = [0, 1].map(|side| per_second(source.total_ns[side], vms[side]));
         let change = Change::new(Section::Noise, &source.name, Unit::NsPerSecond, rates, pair.factor);
         Change { max_ns: source.max_ns[1].or(source.max_ns[0]), ..change }

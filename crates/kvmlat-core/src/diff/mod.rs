@@ -110,11 +110,15 @@ pub fn diff(base: &Run, new: &Run, threshold_ns: Option<i64>, budget: &Budget) -
     let outcome = Outcome::of(&checks);
     let deciding = checks.iter().find(|check| check.outcome == outcome).unwrap_or(&checks[0]);
     let cause = (outcome == Outcome::Fail).then(|| causes.culprit(&pair, deciding.name)).flatten();
+    let suspect = machine::suspect(&pair, deciding.name).filter(|_| outcome == Outcome::Fail && cause.is_none());
     let (verdict, summary) = match (outcome, &cause) {
         (Outcome::Fail, Some(cause)) => {
             (Verdict::Regression, format!("Regression from {cause}: {}.", deciding.message))
         }
-        (Outcome::Fail, None) => (Verdict::Regression, format!("Regression: {}.", deciding.message)),
+        (Outcome::Fail, None) => {
+            let from = suspect.map_or(String::new(), |source| format!(", probably from {source}"));
+            (Verdict::Regression, format!("Regression{from}: {}.", deciding.message))
+        }
         (Outcome::Inconclusive, _) => (Verdict::Inconclusive, format!("Inconclusive: {}.", deciding.message)),
         (Outcome::Pass, _) => (Verdict::Pass, format!("Pass: {}.", passing(&pair, budget))),
     };

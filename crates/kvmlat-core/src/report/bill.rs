@@ -164,6 +164,9 @@ pub struct Cause {
     pub max_ns: i64,
     /// The latencies of the three worst spikes in which it is the largest part, worst first.
     pub worst_ns: Vec<i64>,
+    /// Those spikes by the VM's block in which each was billed, which shows whether they come in bursts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub block_spikes: Vec<u64>,
     /// Its spacing, when it recurs regularly.
     pub period_ns: Option<i64>,
     /// An estimate of the worst latency without it: the worst tick once its time is taken out.

@@ -20,6 +20,7 @@ struct Account {
     spikes: u64,
     max_ns: i64,
     worst: Vec<i64>,
+    block_spikes: [u64; MAX_BLOCKS],
     period: Period,
     worst_without: i64,
 }
@@ -75,6 +76,9 @@ impl Ledger {
                 values.merge(&second.0);
                 self.blocks.push((values, spikes + second.1));
             }
+            for spikes in self.accounts.iter_mut().map(|account| &mut account.block_spikes) {
+                *spikes = std::array::from_fn(|block| spikes.iter().skip(2 * block).take(2).sum());
+            }
             self.block_ticks *= 2;
         }
         self.blocks.push((Distribution::coarse(), 0));
@@ -92,6 +96,7 @@ impl Ledger {
             account.max_ns = account.max_ns.max(ns);
             if rank == 0 {
                 account.spikes += 1;
+                account.block_spikes[self.blocks.len().saturating_sub(1)] += 1;
                 account.period.add(bill.tick.due, latency);
                 account.worst.insert(account.worst.partition_point(|&worse| worse >= latency), latency);
                 account.worst.truncate(3);
@@ -123,6 +128,7 @@ impl Ledger {
                 spikes: 0,
                 max_ns: 0,
                 worst: Vec::new(),
+                block_spikes: [0; MAX_BLOCKS],
                 period,
                 worst_without: self.worst_spike,
             });
@@ -154,6 +160,7 @@ impl Ledger {
                 total_ns: part.ns,
                 max_ns: account.max_ns,
                 worst_ns: account.worst.clone(),
+                block_spikes: account.block_spikes[..if account.spikes > 0 { self.blocks.len() } else { 0 }].to_vec(),
                 period_ns: account.period.ns(),
                 worst_without_ns: Some(account.worst_without.max(self.worst_on_time)),
                 splits: part.splits,

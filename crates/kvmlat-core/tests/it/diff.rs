@@ -29,6 +29,11 @@ fn report(ticks: u64, plants: &[Plant]) -> Report {
             total_ns: spikes as i64 * us * US,
             max_ns: us * US,
             worst_ns: vec![us * US; spikes.min(3)],
+            block_spikes: (0..ticks)
+                .collect::<Vec<_>>()
+                .chunks(ticks.div_ceil(32) as usize)
+                .map(|block| block.iter().filter(|&&tick| at(tick)).count() as u64)
+                .collect(),
             ..Cause::default()
         }
     });
@@ -78,7 +83,7 @@ fn usual(ticks: u64) -> Report {
 
 #[test]
 fn runs_of_different_length_and_worker_numbers_are_the_same() {
-    let new = report(40_000, &[("kworker/u8:3", Some("vmstat_update"), 80, &|tick| tick % 100 == 7)]);
+    let new = report(15_000, &[("kworker/u8:3", Some("vmstat_update"), 80, &|tick| tick % 100 == 7)]);
     let diff = judge(&usual(5_000), &new, "no_new_cause = true");
     assert_eq!(diff.summary, "Pass: no regression; the maximum is 80 µs in both runs.");
     let causes: Vec<_> = diff.changes.iter().filter(|change| change.section == Section::Cause).collect();
@@ -97,9 +102,9 @@ fn a_doubled_spike_rate_names_the_cause_that_added_it_and_not_the_largest() {
 
 #[test]
 fn a_change_that_is_certain_and_small_passes() {
-    let at = |every: u64| report(200_000, &[("a", None, 80, &move |tick| tick % every == 0)]);
-    assert_eq!(judge(&at(11), &at(10), "").verdict, Verdict::Pass);
-    assert_eq!(judge(&at(11), &at(10), "tolerance = 5").verdict, Verdict::Regression);
+    let at = |every: u64| report(20_000, &[("a", None, 80, &move |tick| tick % every == 0)]);
+    assert_eq!(judge(&at(6), &at(5), "").verdict, Verdict::Pass);
+    assert_eq!(judge(&at(6), &at(5), "tolerance = 5").verdict, Verdict::Regression);
 }
 
 #[test]

@@ -3,3 +3,4 @@
 mod diff;
 mod logs;
 mod rules;
+mod trials;

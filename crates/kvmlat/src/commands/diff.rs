@@ -100,9 +100,7 @@ fn like(source: &Source, other: Option<&Run>, options: &Options) -> Result<Run> 
         && wanted != task(&run)
         && run.vm().iter().flat_map(|vm| &vm.latency).any(|series| series.task == wanted)
     {
-        let mut options = options.clone();
-        options.task = wanted;
-        return source.run(&options);
+        return source.run(&Options { task: wanted, ..options.clone() });
     }
     Ok(run)
 }

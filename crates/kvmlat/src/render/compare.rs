@@ -10,6 +10,7 @@ use kvmlat_core::units;
 use serde::Serialize;
 
 use super::{json, markdown};
+use crate::export::csv::defuse;
 use crate::terminal::{self, Page};
 
 /// One run of the table.
@@ -190,7 +191,7 @@ pub fn csv(rows: &[Row]) -> Result<String> {
         value.map_or(String::new(), |value| value.to_string())
     }
     for row in rows {
-        let mut cells = vec![spreadsheet_text(&row.name), cell(row.run.count)];
+        let mut cells = vec![defuse(&row.name), cell(row.run.count)];
         cells.extend(row.durations().map(|(ns, _)| cell(ns)));
         cells.extend([
             cell(row.run.overruns),
@@ -200,9 +201,4 @@ pub fn csv(rows: &[Row]) -> Result<String> {
         writer.write_record(cells)?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
-}
-
-fn spreadsheet_text(text: &str) -> String {
-    let text = terminal::plain(text);
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }

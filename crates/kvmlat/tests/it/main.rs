@@ -3,6 +3,7 @@
 mod audit;
 mod compare;
 mod demo;
+mod diff;
 mod export;
 mod probe;
 mod recordings;

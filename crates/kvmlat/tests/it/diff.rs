@@ -1,0 +1,122 @@
+//! `kvmlat diff` and the budgets of `kvmlat report`, on real recordings and saved reports.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use assert_cmd::Command;
+use kvmlat_sim::{Cause, MS, Scenario, US};
+use serde_json::Value;
+
+use crate::support::{kvmlat, repo, shared};
+
+fn diff(base: &Path, new: &Path, flags: &[&str]) -> Command {
+    let mut command = kvmlat();
+    command.arg("diff").args([base, new]).args(flags);
+    command
+}
+
+fn stdout(mut command: Command, code: i32) -> String {
+    String::from_utf8(command.assert().code(code).get_output().stdout.clone()).unwrap()
+}
+
+fn saved(name: &str) -> PathBuf {
+    repo("fixtures/reports").join(name)
+}
+
+/// Writes 300 ticks into `dir`, with `task` taking the CPU now and then.
+fn simulate(dir: &Path, task: Option<&str>) -> PathBuf {
+    let path = dir.join(if task.is_some() { "busy" } else { "quiet" });
+    fs::create_dir(&path).unwrap();
+    let hog = task.map(|task| Cause::HostTask(task.into()).lasting(300 * US..=400 * US).every(5 * MS));
+    hog.into_iter().fold(Scenario::intel().lasting(30 * MS), Scenario::with).write(1, &path).unwrap();
+    path
+}
+
+#[test]
+fn reports_and_baselines_of_schema_1_still_open() {
+    let (quiet, kworker) = (saved("quiet-baseline.json"), saved("kworker-report.json"));
+    assert_eq!(
+        stdout(diff(&quiet, &kworker, &[]), 1).lines().next().unwrap(),
+        "Regression from host task kworker/1:1H (lab_long_work): a new cause made 4 spikes of up to 59.2 ms, \
+         over twice the baseline's maximum of 8.00 ms."
+    );
+    diff(&kworker, &quiet, &[]).assert().success();
+}
+
+#[test]
+fn a_run_passes_against_its_own_saved_json_whatever_that_was_saved_with() {
+    let dir = tempfile::tempdir().unwrap();
+    let run = simulate(dir.path(), Some("hog"));
+    for format in ["json", "baseline"] {
+        let file = dir.path().join(format);
+        kvmlat()
+            .arg("report")
+            .arg(&run)
+            .args(["--threshold", "7us", "--format", format, "-o"])
+            .arg(&file)
+            .assert()
+            .success();
+        for (base, new) in [(&file, &run), (&run, &file)] {
+            let result: Value =
+                serde_json::from_str(&stdout(diff(base, new, &["--no-new-cause", "--format", "json"]), 0)).unwrap();
+            assert_eq!((&result["verdict"], &result["threshold_ns"]), (&"pass".into(), &7_000.into()));
+            assert!(result["changes"].as_array().unwrap().iter().all(|change| change["trend"] == "same"));
+        }
+    }
+    assert!(fs::metadata(dir.path().join("baseline")).unwrap().len() < 5_000);
+}
+
+#[test]
+fn a_hostile_task_name_stays_text_in_every_format() {
+    let dir = tempfile::tempdir().unwrap();
+    let (quiet, busy) = (simulate(dir.path(), None), simulate(dir.path(), Some("<a>\"&|\x1b[2J]]>")));
+    let of = |format| stdout(diff(&quiet, &busy, &["--format", format]), 1);
+    assert!(of("text").starts_with("Regression from host task <a>\"&|\\u{1b}[2J]]>: "));
+    assert!(of("markdown").starts_with("**Regression from host task &lt;a&gt;\"&amp;\\|"));
+    let junit = of("junit");
+    assert!(junit.contains("<testcase classname=\"kvmlat.diff\" name=\"outliers\"><failure type=\"regression\""));
+    assert!(junit.contains("host task &lt;a&gt;&quot;&amp;|\\u{1b}[2J]]&gt;"));
+    assert!(!junit.contains("<a>") && !junit.contains('\x1b'));
+}
+
+#[test]
+fn a_short_run_exits_3_and_is_an_error_in_junit() {
+    let short = repo("fixtures/logs/samples.csv");
+    let junit = stdout(diff(&short, &short, &["--format", "junit"]), 3);
+    assert!(junit.contains("<testsuites tests=\"1\" failures=\"0\" errors=\"1\">"));
+}
+
+#[test]
+fn a_flag_overrides_the_budget_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("budget.toml");
+    let (run, flags) = (saved("quiet-baseline.json"), ["--budget", file.to_str().unwrap()]);
+    fs::write(&file, "\u{feff}# ours\r\nmax_latency = \"5ms\"\r\n").unwrap();
+    assert!(stdout(diff(&run, &run, &flags), 1).contains("the maximum is 8.00 ms, over the budget of 5 ms"));
+    diff(&run, &run, &flags).args(["--max-latency", "9ms"]).assert().success();
+    fs::write(&file, "").unwrap();
+    diff(&run, &run, &flags).assert().code(2);
+}
+
+#[test]
+fn report_gates_a_single_run() {
+    let dir = tempfile::tempdir().unwrap();
+    let run = simulate(dir.path(), Some("hog"));
+    let status = |flags: &[&str]| kvmlat().arg("report").arg(&run).args(flags).output().unwrap().status.code();
+    assert_eq!(status(&["--max-latency", "1ms"]), Some(0));
+    assert_eq!(status(&["--max-latency", "100us"]), Some(1));
+    assert_eq!(status(&["--max-latency", "1ms", "--max-p99", "100us"]), Some(1));
+    assert_eq!(status(&["--max-latency", "1ms", "--until", "5ms"]), Some(3));
+}
+
+#[test]
+#[ignore = "needs the recordings beside the checkout"]
+fn the_labs_planted_causes_fail_by_name_and_their_removal_passes() {
+    let quiet = shared("lab/quiet");
+    for (case, cause) in [("kworker", "lab_long_work"), ("guest-task", "ghog"), ("slow-pio", "port 0xe9")] {
+        let planted = shared("lab").join(case);
+        assert!(stdout(diff(&quiet, &planted, &[]), 1).lines().next().unwrap().contains(cause), "{case}");
+        diff(&planted, &quiet, &[]).assert().success();
+    }
+    diff(&quiet, &shared("lab/lost-events"), &[]).assert().code(3);
+}
