@@ -110,8 +110,9 @@ pub(crate) struct HostCast<'a> {
     pub thread: Task,
     /// The vCPU's own CPU, then the one it migrates to, if it does.
     pub seats: Vec<Seat>,
-    /// Where senders run, and where posted timers fire. They are the vCPU's own CPU if it has no use for them.
+    /// Where senders and the hwlat tracer run, and posted timers fire; the vCPU's own CPU if it has no use for them.
     pub sender_seat: Seat,
+    pub hwlat_seat: Seat,
     pub timer_cpu: u32,
     pub apic_timer: Timer<'a>,
     pub tick: Timer<'a>,
@@ -171,6 +172,7 @@ impl<'a> Casting<'a, '_> {
         let seat = |cpu| Seat { cpu, idle: Task::idle(cpu) };
         let mut cpu_if = |needed: bool| needed.then(&mut self.free_cpu);
         let sender_seat = seat(cpu_if(!disturbances.is_empty()).unwrap_or(home));
+        let hwlat_seat = seat(cpu_if(has(Cause::Hwlat)).unwrap_or(home));
         let timer_cpu = cpu_if(self.host.backing == Backing::Posted).unwrap_or(home);
         let seats = [Some(home), cpu_if(has(Cause::Migration))].into_iter().flatten().map(seat).collect();
         let prio = if has(Cause::RtThrottling) || has(Cause::FairServer) { 98 } else { PRIO_NORMAL };
@@ -178,6 +180,7 @@ impl<'a> Casting<'a, '_> {
             thread: self.on_host.task(&format!("CPU {guest_cpu}/KVM"), prio),
             seats,
             sender_seat,
+            hwlat_seat,
             timer_cpu,
             apic_timer: Timer::new(self.on_host, "apic_timer_fn"),
             tick: Timer::new(self.on_host, tick_function(self.host.kernel)),

@@ -44,7 +44,8 @@ pub enum Cause {
     Nmi(String),
     /// Firmware stops the running guest. AMD logs an `smi` exit afterwards; Intel logs nothing.
     Smi,
-    /// Firmware stops the running guest, and the hwlat tracer on another CPU logs a sample as the stall ends.
+    /// Firmware stops the running guest, and the hwlat tracer on another CPU logs a sample. Real firmware
+    /// stops all CPUs at once and this stops one, so it suits a machine with one vCPU.
     Hwlat,
     /// The vCPU, a real-time thread, has used up its share.
     RtThrottling,

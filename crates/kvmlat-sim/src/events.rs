@@ -42,11 +42,13 @@ events! {
     AcceptIrq "kvm" "kvm_apic_accept_irq" ACCEPT_FIELDS, ACCEPT_PRINT;
     ApicvAcceptIrq "kvm" "kvm_apicv_accept_irq" ACCEPT_FIELDS, ACCEPT_PRINT;
     InjectIrq "kvm" "kvm_inj_virq" "vector:u32 soft:u8 reinjected:u8", r#""IRQ 0x%x", REC->vector"#;
+    OldInjectIrq "kvm" "kvm_inj_virq" "irq:u32", "irq %u";
     HvTimerState "kvm" "kvm_hv_timer_state" "vcpu_id:u32 hv_timer_in_use:u32", "vcpu_id %x hv_timer %x";
     WaitLapicExpire "kvm" "kvm_wait_lapic_expire" "vcpu_id:u32 delta:i64", r#""vcpu %u: delta %lld (%s)", REC->vcpu_id, REC->delta, REC->delta < 0 ? "early" : "late""#;
     VcpuWakeup "kvm" "kvm_vcpu_wakeup" "ns:u64 waited:u8 valid:u8", r#""%s time %lld ns, polling valid", REC->waited ? "wait" : "poll", REC->ns"#;
     PageFault "kvm" "kvm_page_fault" "vcpu_id:u32 guest_rip:u64 fault_address:u64 error_code:u64",
         "vcpu %u rip 0x%lx address 0x%016llx error_code 0x%llx";
+    OldPageFault "kvm" "kvm_page_fault" "fault_address:u64 error_code:u32", "address %lx error_code %x";
     NestedExit "kvm" "kvm_nested_vmexit" EXIT_FIELDS, EXIT_PRINT;
     NestedExitInject "kvm" "kvm_nested_vmexit_inject"
         "exit_code:u32 exit_info1:u64 exit_info2:u64 exit_int_info:u32 exit_int_info_err:u32 isa:u32",
@@ -90,7 +92,7 @@ events! {
     CpuIdle "power" "cpu_idle" "state:u32 cpu_id:u32", "state=%u cpu_id=%u";
     Hwlat "ftrace" "hwlat"
         "duration:u64 outer_duration:u64 nmi_total_ts:u64 tv_sec:i64 tv_nsec:i64 nmi_count:u32 seqnum:u32 count:u32",
-        "inner:%llu outer:%llu nmi-ts:%llu ts:%llu.%09lu nmi-count:%u cnt:%u count:%u";
+        r#""cnt:%u ts:%010llu.%010lu inner:%llu outer:%llu count:%d", REC->seqnum, REC->tv_sec, REC->tv_nsec, REC->duration, REC->outer_duration, REC->count"#;
     Timerlat "ftrace" "timerlat" "seqnum:u32 context:i32 timer_latency:u64", "seq:%u context:%d timer_latency:%llu";
 
     CobaltTimerStart "cobalt_core" "cobalt_timer_start" "timer:ptr name:string value:u64 interval:u64 mode:u32",
@@ -122,7 +124,8 @@ pub(crate) fn formats(
 ) -> Vec<Option<EventFormat>> {
     let exists = |event, system| match (event, system) {
         (_, "csd" | "ipi") => kernel >= Kernel::V6_12,
-        (Event::ApicvAcceptIrq, _) => kernel >= Kernel::V6_1,
+        (Event::ApicvAcceptIrq | Event::InjectIrq | Event::PageFault, _) => kernel >= Kernel::V6_1,
+        (Event::OldInjectIrq | Event::OldPageFault, _) => kernel < Kernel::V6_1,
         _ => true,
     };
     let format = |(id, &(event, system, name, fields, print))| {

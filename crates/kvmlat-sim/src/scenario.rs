@@ -30,8 +30,12 @@ pub struct Host {
     pub apicv: bool,
     /// What stands behind the guests' APIC timers.
     pub backing: Backing,
+    /// Whether KVM fires timers a little early and waits. If not, it logs no `kvm_wait_lapic_expire`.
+    pub timer_advance: bool,
     /// How long a halted vCPU polls before it sleeps.
     pub halt_poll_ns: i64,
+    /// How long after a stall the hwlat tracer's window ends, and it logs the sample.
+    pub hwlat_delay_ns: i64,
     /// Whether to record nothing but `kvm_entry` and `kvm_exit`.
     pub only_entry_and_exit: bool,
     /// Stretches missing from the host's trace.
@@ -164,7 +168,9 @@ impl Scenario {
             cpus: 4,
             apicv: true,
             backing: Backing::PreemptionTimer,
+            timer_advance: true,
             halt_poll_ns: 0,
+            hwlat_delay_ns: 0,
             only_entry_and_exit: false,
             losses: Vec::new(),
         };

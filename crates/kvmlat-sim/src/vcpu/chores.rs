@@ -95,6 +95,7 @@ impl<'a> Machine<'a> {
                 let info = self.fault_info(address, false);
                 self.trap(Reason::PageFault, info, |it| {
                     it.log(Event::PageFault, fields![it.cast.vcpu_id, GUEST_RIP, address, info[0]]);
+                    it.log(Event::OldPageFault, fields![address, info[0]]);
                     it.host_work(length, it.thread.state, Level::Preemptible);
                 });
             }

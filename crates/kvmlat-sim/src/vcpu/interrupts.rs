@@ -41,7 +41,7 @@ impl<'a> Machine<'a> {
             } else {
                 let step = left.min(next - self.now);
                 // Another task keeps nothing from a vCPU that is not ready to run.
-                let is_harmless = owner.kind == Kind::HostTask && !self.thread.runnable;
+                let is_harmless = owner.kind == Kind::HostTask && self.thread.halted && !self.thread.runnable;
                 self.spend(step, if is_harmless { self.thread.state } else { owner });
                 left -= step;
             }
@@ -229,7 +229,9 @@ impl<'a> Machine<'a> {
     /// Has the role's sender log `events` on its own CPU, in the microsecond before `at`.
     pub(super) fn errand(&mut self, role: &Role<'a>, at: i64, events: &[(Event, &[Value<'_>])]) {
         let Some(sender) = &role.sender else { return };
-        let (cpu, idle) = (self.cast.host.sender_seat.cpu, &self.cast.host.sender_seat.idle);
+        let host = &self.cast.host;
+        let seat = if role.disturbance.cause == Cause::Hwlat { &host.hwlat_seat } else { &host.sender_seat };
+        let (cpu, idle) = (seat.cpu, &seat.idle);
         let mut log = |time, pid, event, values: &[Value<'_>]| {
             self.out.host.log(cpu, time, Context { pid, flags: 0 }, event, values);
         };

@@ -78,7 +78,7 @@ impl<'a> Machine<'a> {
             let wall = WALL_CLOCK_NS + self.now;
             self.spend(length, Owner::new(Kind::Hardware, "hwlat"));
             let sample = fields![length / US, 0, 0, wall / SECOND, wall % SECOND, 0, self.now / US, 1];
-            return self.errand(role, self.now + 1500, &[(Event::Hwlat, sample)]);
+            return self.errand(role, self.now + self.host.hwlat_delay_ns + 1500, &[(Event::Hwlat, sample)]);
         }
         self.spend(length, Owner::new(Kind::Hardware, "SMI"));
         if self.host.vendor == Vendor::Amd {
@@ -202,12 +202,7 @@ impl<'a> Machine<'a> {
         self.thread.state = Owner::new(Kind::Userspace, handling.name);
         if strike.length > 20 * US {
             self.host_work(strike.length / 4, self.thread.state, Level::Preemptible);
-            self.sleep(self.now + strike.length / 2);
-            let (thread, cpu) = (&self.cast.host.thread, self.host_cpu());
-            let woken = fields![thread.comm, thread.pid, thread.prio, cpu];
-            self.errand(strike.role, self.now + 800, &[(Event::Waking, woken), (Event::Wakeup, woken)]);
-            self.thread.runnable = true;
-            self.switch_to(thread);
+            self.block(strike.length / 2, strike.role);
             self.host_work(strike.length / 4, self.thread.state, Level::Preemptible);
         } else {
             self.host_work(strike.length, self.thread.state, Level::Preemptible);

@@ -175,7 +175,8 @@ impl<'a> Machine<'a> {
     }
 
     fn advance(&self, source: Source) -> i64 {
-        if source == Source::PreemptionTimer || self.guest.timer == TimerMode::TscDeadline { ADVANCE_NS } else { 0 }
+        let in_cycles = source == Source::PreemptionTimer || self.guest.timer == TimerMode::TscDeadline;
+        if in_cycles && self.host.timer_advance { ADVANCE_NS } else { 0 }
     }
 
     fn arming(&mut self, due: i64) -> Armed {
@@ -334,13 +335,14 @@ impl<'a> Machine<'a> {
     pub(super) fn inject_timer(&mut self) {
         if self.lapic.requested && self.os.irqs_on && !self.lapic.injected {
             self.log(Event::InjectIrq, fields![TIMER_VECTOR, false, false]);
+            self.log(Event::OldInjectIrq, fields![TIMER_VECTOR]);
             (self.lapic.requested, self.lapic.injected) = (false, true);
         }
     }
 
     /// At an entry: if it carries the timer's interrupt, that ends the `entry` latency.
     pub(super) fn timer_delivered(&mut self) {
-        if !self.lapic.injected || self.lapic.pending {
+        if !self.lapic.injected || self.lapic.needs_run_loop() {
             return;
         }
         let Some(Expiry { due, is_awaited }) = self.lapic.expiry.take() else { return };

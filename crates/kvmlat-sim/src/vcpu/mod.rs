@@ -22,8 +22,8 @@ use std::collections::VecDeque;
 
 use tracedat::write::{Context, Value};
 
-use crate::agenda::{Agenda, Strike};
-use crate::cast::{Cast, Task};
+use crate::agenda::{Agenda, NEVER, Strike};
+use crate::cast::{Cast, Role, Task};
 use crate::clock::Clocks;
 use crate::events::Event;
 use crate::ledger::{Ledger, Owner};
@@ -98,6 +98,8 @@ struct Thread<'a> {
     in_guest: bool,
     halted: bool,
     runnable: bool,
+    /// While it is blocked in the VMM: when another of the VMM's threads will wake it.
+    blocked: Option<(i64, &'a Role<'a>)>,
     /// Who owns its time outside the guest while nothing else claims it.
     state: Owner<'a>,
 }
@@ -156,6 +158,7 @@ impl<'a> Machine<'a> {
                 in_guest: false,
                 halted: false,
                 runnable: true,
+                blocked: None,
                 state: Owner::new(Kind::HaltWakeup, Reason::Halt.name(scenario.host.vendor)),
             },
             lapic: lapic::Lapic::default(),
@@ -186,9 +189,14 @@ impl<'a> Machine<'a> {
     fn spend(&mut self, ns: i64, owner: Owner<'a>) {
         let until = self.now + ns;
         while self.now < until {
-            let stop = until.min(self.lapic.posts_at().max(self.now + 1));
-            self.ledger.add(self.now, stop, owner);
+            let wakes_at = self.thread.blocked.map_or(NEVER, |(at, _)| at);
+            let stop = until.min(self.lapic.posts_at().min(wakes_at).max(self.now + 1));
+            // What runs on the CPU of a thread that waits for another keeps nothing from it.
+            self.ledger.add(self.now, stop, if wakes_at < NEVER { self.thread.state } else { owner });
             self.now = stop;
+            if let Some((_, waker)) = self.thread.blocked.take_if(|(at, _)| *at <= stop) {
+                self.wake_from_afar(waker);
+            }
             if self.lapic.posts_at() <= self.now {
                 self.post_timer();
             }

@@ -96,6 +96,22 @@ impl<'a> Machine<'a> {
         self.idle_until(until, |it| it.thread.runnable);
     }
 
+    /// Blocks the vCPU's thread for `ns`, until the role's sender wakes it, and gives it the CPU back.
+    pub(super) fn block(&mut self, ns: i64, waker: &'a Role<'a>) {
+        self.thread.runnable = false;
+        self.switch_to(self.idle_task());
+        self.thread.blocked = Some((self.now + ns, waker));
+        self.sleep(self.now + ns);
+        self.switch_to(&self.cast.host.thread);
+    }
+
+    pub(super) fn wake_from_afar(&mut self, waker: &'a Role<'a>) {
+        let (thread, cpu) = (&self.cast.host.thread, self.host_cpu());
+        let woken = fields![thread.comm, thread.pid, thread.prio, cpu];
+        self.errand(waker, self.now + 1000, &[(Event::Waking, woken), (Event::Wakeup, woken)]);
+        self.thread.runnable = true;
+    }
+
     fn run_tasks(&mut self) {
         while let Some(Strike { role, length, .. }) = self.cpu.runqueue.pop_front() {
             let task = self.actor(role);
