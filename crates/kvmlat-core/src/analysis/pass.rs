@@ -169,7 +169,7 @@ impl<'a> Pass<'a> {
         match what {
             What::Hwlat { ns } => {
                 side.has_hwlat = true;
-                side.hwlat.add(event.ts, ns);
+                side.hwlat.add(event.cpu, event.ts, ns);
                 // An SMI stops every CPU, whichever the tracer was on.
                 let key = NoiseKey { kind: Kind::Hardware, name: Name::HWLAT, detail: Name::NONE, vcpu: None };
                 let window = side.source.window;
@@ -295,7 +295,7 @@ impl<'a> Pass<'a> {
         };
         ledger.tick(tick.latency(), spike);
         if spike {
-            self.unbilled.push_back(Unbilled { tick, vm, cpu, vcpu, headline });
+            self.unbilled.push_back(Unbilled { tick, vm, cpu, vcpu, headline, offered: false });
         }
     }
 }

@@ -1,12 +1,14 @@
 //! The work between events: billing the spikes whose timelines have settled, and dropping the past.
 
 use super::Pass;
+use super::plan::Plan;
+use super::sides::GuestSide;
 use crate::billing::{Bill, Hwlat, Scene, cpu_span, vcpu_span};
 use crate::events::Name;
 use crate::report::Series;
 use crate::story::Track;
 use crate::ticks::Tick;
-use crate::timelines::{Activity, System};
+use crate::timelines::{Activity, Host, System};
 
 /// How far back a bill can look.
 const HISTORY_NS: i64 = 1_000_000_000;
@@ -28,6 +30,15 @@ pub(super) struct Unbilled {
     /// The index of the host's vCPU.
     pub vcpu: Option<usize>,
     pub headline: bool,
+    /// Whether it has been put forward for the samples of the hwlat tracer.
+    pub offered: bool,
+}
+
+fn scene<'a>(spike: &Unbilled, host: Result<&'a Host, Name>, guests: &'a [GuestSide<'_>], plan: &Plan) -> Scene<'a> {
+    let tick = spike.tick;
+    let host = host.and_then(|host| Ok((host, &host.vcpus[spike.vcpu.ok_or(Name::NOT_MERGED)?])));
+    let guest = guests.get(spike.vm).filter(|_| tick.series != Series::Entry).map(|guest| (&guest.system, tick.cpu));
+    Scene { tick, host, host_end: plan.host_end.unwrap_or(i64::MAX), guest }
 }
 
 impl Pass<'_> {
@@ -35,6 +46,14 @@ impl Pass<'_> {
     pub(super) fn settle(&mut self, at_end: bool) {
         let mut unbilled = std::mem::take(&mut self.unbilled);
         let all = at_end || unbilled.len() > MAX_UNBILLED;
+        if self.plan.hwlat {
+            for spike in &mut unbilled {
+                if !spike.offered && (all || self.is_settled(spike)) {
+                    spike.offered = true;
+                    self.offer(spike);
+                }
+            }
+        }
         unbilled.retain(|spike| {
             let ready = all || self.is_settled(spike);
             if ready {
@@ -57,25 +76,31 @@ impl Pass<'_> {
         let waited =
             side.host.system.now.max(guest.map_or(i64::MIN, |guest| guest.system.now)).saturating_sub(spike.tick.end);
         let entered = side.host.vcpus[vcpu].last_entry > Some(spike.tick.end);
-        if self.plan.hwlat { waited > Hwlat::WINDOW_NS } else { entered || waited > PATIENCE_NS }
+        if spike.offered { waited > Hwlat::WINDOW_NS } else { entered || waited > PATIENCE_NS }
+    }
+
+    fn offer(&mut self, spike: &Unbilled) {
+        let uses_host = self.uses_host(spike);
+        if let Some(side) = self.host.as_mut().filter(|_| uses_host) {
+            scene(spike, Ok(&side.host), &self.guests, &self.plan).cut(&mut self.pieces);
+            side.hwlat.offer(&self.pieces);
+        }
     }
 
     fn bill(&mut self, spike: &Unbilled) {
-        let (tick, uses_host) = (spike.tick, self.uses_host(spike));
-        let (host, hwlat) = match (&mut self.host, spike.vcpu) {
-            (None, _) => (Err(Name::NO_HOST_TRACE), None),
-            (Some(side), Some(vcpu)) if uses_host => (Ok((&side.host, &side.host.vcpus[vcpu])), Some(&mut side.hwlat)),
-            (Some(_), _) => (Err(Name::NOT_MERGED), None),
+        let (tick, uses_host) = (spike.tick, self.uses_host(spike) && spike.vcpu.is_some());
+        let (host, hwlat) = match &mut self.host {
+            None => (Err(Name::NO_HOST_TRACE), None),
+            Some(side) if uses_host => (Ok(&side.host), Some(&mut side.hwlat)),
+            Some(_) => (Err(Name::NOT_MERGED), None),
         };
-        let guest =
-            self.guests.get(spike.vm).filter(|_| tick.series != Series::Entry).map(|guest| (&guest.system, tick.cpu));
-        let scene = Scene { tick, host, host_end: self.plan.host_end.unwrap_or(i64::MAX), guest };
+        let scene = scene(spike, host, &self.guests, &self.plan);
         scene.cut(&mut self.pieces);
         if let Some(hwlat) = hwlat {
             self.billed_until = self.billed_until.max(tick.end);
             hwlat.claim(&mut self.pieces);
         }
-        let bill = Bill::new(tick, spike.cpu, host.ok().map(|(_, vcpu)| vcpu.tid), &self.pieces);
+        let bill = Bill::new(tick, spike.cpu, scene.host.ok().map(|(_, vcpu)| vcpu.tid), &self.pieces);
         let tally = &mut self.vms[spike.vm];
         if spike.headline {
             tally.ledger.add(&bill)
