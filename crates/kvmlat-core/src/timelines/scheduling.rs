@@ -99,7 +99,7 @@ impl Host {
             }
             // It was being pushed to this CPU, and the event that says so was not recorded.
             (Sched::Throttled, _) if moved => vcpu.timeline.amend(since, |state| state.sched = Sched::Preempted),
-            (Sched::Throttled, Some((_, limit))) => vcpu.timeline.amend(since, |state| {
+            (Sched::Throttled, Some((fired, limit))) if fired >= since => vcpu.timeline.amend(since, |state| {
                 if state.sched == Sched::Throttled {
                     state.note = limit;
                 }
