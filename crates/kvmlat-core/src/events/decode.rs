@@ -185,6 +185,7 @@ impl<'f> Decoder<'f> {
             Layout::UserspaceExit => What::Kvm(Kvm::UserspaceExit),
             Layout::HaltEnd { ns } => What::Kvm(Kvm::HaltEnd { ns: time(ns)? }),
             Layout::TimerLateness { delta } => What::Kvm(Kvm::TimerLateness { cycles: time(delta)? }),
+            Layout::InjectIrq { vector } => What::Kvm(Kvm::InjectIrq { vector: uint(vector)? as u8 }),
             Layout::AcceptIrq { vcpu_id, vector } => {
                 What::Kvm(Kvm::AcceptIrq { vcpu_id: uint(vcpu_id)? as u32, vector: uint(vector)? as u8 })
             }

@@ -158,6 +158,9 @@ pub(super) enum Layout {
     TimerLateness {
         delta: Field,
     },
+    InjectIrq {
+        vector: Field,
+    },
     AcceptIrq {
         vcpu_id: Field,
         vector: Field,
@@ -256,6 +259,7 @@ impl Layout {
             "kvm_userspace_exit" => Self::UserspaceExit,
             "kvm_vcpu_wakeup" => Self::HaltEnd { ns: f("ns")? },
             "kvm_wait_lapic_expire" => Self::TimerLateness { delta: f("delta")? },
+            "kvm_inj_virq" => Self::InjectIrq { vector: f("vector").or(f("irq"))? },
             "kvm_apic_accept_irq" => Self::AcceptIrq { vcpu_id: f("apicid")?, vector: f("vec")? },
             _ => return None,
         })

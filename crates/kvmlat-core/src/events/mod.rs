@@ -186,6 +186,10 @@ pub(crate) enum Kvm {
     TimerLateness {
         cycles: i64,
     },
+    /// KVM has the next entry deliver an interrupt.
+    InjectIrq {
+        vector: u8,
+    },
     /// An interrupt reaches a virtual APIC. It is logged by whoever sends it.
     AcceptIrq {
         vcpu_id: u32,

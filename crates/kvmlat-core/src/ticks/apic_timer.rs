@@ -59,6 +59,16 @@ impl ApicTimer {
         }
     }
 
+    /// Notes when an hrtimer says that the deadline fell. The expiries that have no hrtimer may all
+    /// be late ones, which alone would relate the guest's TSC to the trace clock badly.
+    pub(super) fn was_due(&mut self, ts: i64) {
+        if let Programmed::Deadline(deadline) = self.programmed
+            && let Some(ns) = self.ns(deadline)
+        {
+            self.tsc_offsets.observe_steady(ts, ns);
+        }
+    }
+
     pub(super) fn write(&mut self, touch: Touch, value: u64, ts: i64) {
         self.logs_registers |= matches!(touch, Touch::Apic(_));
         let programmed = match touch.apic_register() {
@@ -82,7 +92,9 @@ impl ApicTimer {
     /// The deadline of a timer that is seen to have expired by `ts`, and when it was written.
     pub(super) fn expire(&mut self, ts: i64) -> Option<(i64, i64)> {
         let due = match std::mem::take(&mut self.programmed) {
-            Programmed::Deadline(deadline) => self.ns(deadline).map(|ns| ns + self.tsc_offsets.observe(ts, ns))?,
+            Programmed::Deadline(deadline) => {
+                self.ns(deadline).map(|ns| ns + self.tsc_offsets.observe_steady(ts, ns))?
+            }
             Programmed::Count { from, count } => {
                 // No divisor can put the deadline after the expiry. Most ticks are less than a whole
                 // count late, so the largest that fits is usually the true one.
@@ -94,7 +106,9 @@ impl ApicTimer {
                     self.programmed =
                         Programmed::Count { from: from + (ts + MAX_ADVANCE_NS - from) / period * period, count };
                 }
-                from + period
+                // One expiry that is late cannot tell a larger divisor from a longer delay.
+                let is_sure = self.divisor.is_some() || self.divisor_votes[usual] > 1;
+                Some(from + period).filter(|due| is_sure || ts - due <= MAX_ADVANCE_NS)?
             }
             Programmed::Unknown => return None,
         };

@@ -31,6 +31,16 @@ impl ClockOffsets {
     /// Notes that a clock read `reading` just before `ts`. Returns what to add to that clock's times.
     #[inline]
     pub fn observe(&mut self, ts: i64, reading: i64) -> i64 {
+        self.observe_drifting(ts, reading, DRIFT_DIVISOR)
+    }
+
+    /// The same for a TSC, which nothing slews.
+    pub fn observe_steady(&mut self, ts: i64, reading: i64) -> i64 {
+        self.observe_drifting(ts, reading, i64::MAX)
+    }
+
+    #[inline]
+    fn observe_drifting(&mut self, ts: i64, reading: i64, drift_divisor: i64) -> i64 {
         let sample = Sample { ts, offset: ts - reading };
         let same_clock = |clock: &&mut Clock| clock.offset.abs_diff(sample.offset) < OTHER_CLOCK_NS as u64;
         let Some(clock) = self.0.iter_mut().find(same_clock) else {
@@ -43,7 +53,7 @@ impl ClockOffsets {
         // One reading serves a whole batch of timers, and its first event is the closest to it.
         if clock.reading != reading {
             clock.recent = [sample, clock.recent[0], clock.recent[1]];
-            let aged = clock.recent.map(|old| old.offset + (ts - old.ts) / DRIFT_DIVISOR);
+            let aged = clock.recent.map(|old| old.offset + (ts - old.ts) / drift_divisor);
             (clock.reading, clock.offset) = (reading, aged[0].min(aged[1]).min(aged[2]));
         }
         clock.offset

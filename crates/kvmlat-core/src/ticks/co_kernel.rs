@@ -15,6 +15,8 @@ use crate::timelines::System;
 
 /// No calibration sets a shot this far ahead of its timer. A date further off is on another clock.
 const MAX_GRAVITY_NS: i64 = 100_000;
+/// A timer that was started after its date is shot at once. A date longer ago is on another clock.
+const MAX_OVERDUE_NS: i64 = 1_000_000_000;
 
 #[derive(Debug, Clone, Copy)]
 enum Date {
@@ -115,7 +117,7 @@ impl CoKernelTimers {
 
     /// The deadline of a timer that expires now.
     fn expire(&mut self, key: u64, event: &Event<'_>, intact_since: i64, offsets: &ClockOffsets) -> Option<i64> {
-        let timer = self.timers.take(key).filter(|(started, _)| *started >= intact_since).map(|(_, timer)| timer);
+        let (started, timer) = self.timers.take(key).filter(|(started, _)| *started >= intact_since).unzip();
         let (shot, earlier_timers) = self.cpus[event.cpu].serving.as_mut().map(|(shot, served)| {
             *served += 1;
             (*shot, *served - 1)
@@ -128,7 +130,8 @@ impl CoKernelTimers {
             Some(Date::Absolute(date)) => offsets.place(date, event.ts),
             _ => None,
         };
-        if let Some(due) = own.filter(fits) {
+        let was_overdue = |due: &i64| started.is_some_and(|started| (started - MAX_OVERDUE_NS..=started).contains(due));
+        if let Some(due) = own.filter(|due| fits(due) || was_overdue(due)) {
             if let Some(Timer { date: Date::Placed(date) | Date::Absolute(date), .. }) = timer.filter(|_| interval > 0)
             {
                 // The core skips the periods that have passed already.

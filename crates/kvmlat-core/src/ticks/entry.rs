@@ -40,6 +40,24 @@ pub(crate) struct GuestTimer {
     delivered: Option<(Fired, i64)>,
     /// When the preemption timer last made the guest leave, if that was its latest exit.
     preempted: Option<i64>,
+    injection: Injection,
+    /// Whether the MSR write in progress has expired the timer. KVM logs the write after its effect.
+    expired_by_write: bool,
+    /// The latest entry that was logged, and whether any has not been.
+    logged_entry: Option<i64>,
+    skips_entries: bool,
+}
+
+/// Without APICv, an entry delivers the timer only if KVM injects it, which it cannot while the
+/// guest has interrupts off.
+#[derive(Debug, Default)]
+struct Injection {
+    /// Whether the timer's latest interrupt was seen to be injected.
+    is_logged: bool,
+    /// The vector that has been accepted for the timer, and not injected yet.
+    awaited: Option<u8>,
+    /// The first entry that went without it.
+    passed_over: Option<i64>,
 }
 
 /// KVM's hrtimer callback in progress on a CPU.
@@ -119,13 +137,20 @@ impl EntryTicks {
         let cpu = &mut self.cpus[event.cpu];
         match what {
             Hrtimer::Start { timer, function, expires, .. } if function.is_kvm_timer() => {
-                let owner = if event.in_interrupt || host.system.cpus[event.cpu].irq_start().is_some() {
+                let restarts_itself = event.in_interrupt || host.system.cpus[event.cpu].irq_start().is_some();
+                let owner = if restarts_itself {
                     cpu.last_fired.filter(|(last, _)| *last == timer).and_then(|(_, vcpu)| vcpu)
                 } else {
                     host.current(event)
                 };
                 if let Some(vcpu) = owner {
                     self.started.insert(timer, event.ts, (expires, vcpu));
+                    if restarts_itself {
+                        // Only a periodic timer does, and its one write may be long before the recording.
+                        let timer = self.timer(vcpu);
+                        timer.apic.counts = true;
+                        timer.fired.iter_mut().for_each(|fired| fired.unconfirmed = false);
+                    }
                 }
             }
             Hrtimer::Expire { timer: key, function, now } => {
@@ -149,6 +174,7 @@ impl EntryTicks {
                     vcpu.timer_fired(due, interrupt, event.cpu as u32);
                     if !timer.lateness_logged {
                         timer.apic.sample(due, 0);
+                        timer.apic.was_due(due);
                     }
                 }
                 vcpu.end_halt(event.ts);
@@ -179,27 +205,50 @@ impl EntryTicks {
     }
 
     fn kvm(&mut self, what: Kvm, event: &Event<'_>, index: usize, host: &mut Host) {
+        self.follow_entries(what, index, &host.vcpus[index]);
         let (timer, vcpu, ts) = (self.timer(index), &mut host.vcpus[index], event.ts);
         match what {
+            Kvm::Entry { .. } if timer.injection.is_logged && timer.injection.awaited.is_some() => {
+                timer.injection.passed_over.get_or_insert(ts);
+            }
             Kvm::Entry { .. } => self.deliver(index, vcpu, ts),
+            Kvm::InjectIrq { vector } if timer.apic.vector == Some(vector) => {
+                timer.injection = Injection { is_logged: true, ..Injection::default() };
+            }
+            // A guest does not halt with its interrupt pending, so the hardware has delivered it after all.
+            Kvm::Exit { code, .. } if code.class() == ExitClass::Halt && timer.injection.passed_over.is_some() => {
+                let entry = std::mem::take(&mut timer.injection).passed_over.unwrap_or(ts);
+                self.deliver(index, vcpu, entry);
+            }
             Kvm::Exit { code, touch, .. } => {
+                timer.expired_by_write = false;
                 timer.apic.counts |= touch == Touch::Apic(APIC_INITIAL_COUNT);
                 timer.preempted = (code == ExitCode::VMX_PREEMPTION_TIMER).then_some(ts);
             }
-            Kvm::Touch { touch, written: Some(value) } => timer.apic.write(touch, value, ts),
-            Kvm::AcceptIrq { vcpu_id, vector }
-                if !event.in_interrupt && vcpu.vcpu_id.is_none_or(|own| own == vcpu_id) =>
-            {
-                // In these two exits, the timer is the only interrupt that a vCPU raises for itself.
-                let halted = host.exits.get(vcpu.state.exit).class == ExitClass::Halt;
-                if halted || timer.preempted.is_some() {
-                    timer.apic.vector.get_or_insert(vector);
-                }
-                if timer.apic.vector == Some(vector) && host.system.cpus[event.cpu].irq_start().is_none() {
+            Kvm::Touch { touch, written: Some(value) } => {
+                timer.apic.write(touch, value, ts);
+                if std::mem::take(&mut timer.expired_by_write) {
                     accept(timer, vcpu, ts);
                 }
             }
-            Kvm::TimerLateness { cycles } => {
+            Kvm::AcceptIrq { vcpu_id, vector }
+                if !event.in_interrupt && vcpu.vcpu_id.is_none_or(|own| own == vcpu_id) =>
+            {
+                // At these times, the timer is the only interrupt that a vCPU raises for itself.
+                let halted = host.exits.get(vcpu.state.exit).class == ExitClass::Halt;
+                if halted || timer.preempted.is_some() || timer.fired.is_some() {
+                    timer.apic.vector.get_or_insert(vector);
+                }
+                if timer.apic.vector == Some(vector) && host.system.cpus[event.cpu].irq_start().is_none() {
+                    let in_msr_exit = host.exits.get(vcpu.state.exit).class == ExitClass::Msr;
+                    timer.expired_by_write = in_msr_exit && vcpu.exit.is_some_and(|exit| exit.touch == Touch::Nothing);
+                    if !timer.expired_by_write {
+                        accept(timer, vcpu, ts);
+                    }
+                    timer.injection.awaited = Some(vector);
+                }
+            }
+            Kvm::TimerLateness { cycles } if !timer.skips_entries => {
                 timer.lateness_logged = true;
                 let Some(entry) = vcpu.last_entry else { return };
                 // Up to Linux 5.15 it is measured at the entry, and logged after the next exit.
@@ -217,6 +266,20 @@ impl EntryTicks {
                     }
                     None => timer.undated += 1,
                 }
+            }
+            _ => {}
+        }
+    }
+
+    /// Before Linux 5.15, Intel's fast path re-enters the guest unlogged, and only the next exit shows
+    /// it. KVM then logs its lateness for the last of any number of ticks, which is no use.
+    fn follow_entries(&mut self, what: Kvm, index: usize, vcpu: &Vcpu) {
+        let timer = self.timer(index);
+        match (what, vcpu.last_entry) {
+            (Kvm::Entry { .. }, entry) => timer.logged_entry = entry,
+            (Kvm::Exit { .. }, Some(entry)) if timer.logged_entry != Some(entry) => {
+                (timer.skips_entries, timer.lateness_logged) = (true, false);
+                self.deliver(index, vcpu, entry);
             }
             _ => {}
         }

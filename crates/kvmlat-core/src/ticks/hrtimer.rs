@@ -185,6 +185,8 @@ impl Hrtimers {
             return;
         };
         let pid = match firing.woke {
+            // The tracer has logged this interrupt, and will log its thread's latency too.
+            _ if self.cpus[event.cpu].timerlat >= Some(firing.fired) => None,
             Some(woken) if for_a_thread || Some(woken) == owner => Some(woken),
             // A thread that has not gone to sleep yet needs no waking.
             None if sleeper => owner,
