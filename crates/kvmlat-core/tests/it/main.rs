@@ -1,5 +1,6 @@
 //! Tests of the library through its public interface, one module per subject.
 
+mod accuracy;
 mod diff;
 mod logs;
 mod rules;

@@ -1,0 +1,8 @@
+//! The analysis against what is known to have happened. `docs/accuracy.md` quotes what these tests print.
+
+mod bills;
+mod imperfect;
+mod recordings;
+mod score;
+mod systems;
+mod troubles;
