@@ -3,9 +3,6 @@
 # CPU 0 does the housekeeping; CPUs 1 and 2 are isolated.
 
 insmod /lab/lab.ko
-# Reading the real symbol table takes many seconds under emulation, so trace-cmd gets a copy.
-grep -i ' t ' /proc/kallsyms | grep -v __pfx_ >/tmp/kallsyms
-mount --bind /tmp/kallsyms /proc/kallsyms
 
 # Where a scenario plants its noise: on the vCPU's CPU, or with `lab/run --tuned` on a spare one.
 export NOISY_CPU=$((TUNED ? 2 : 1))

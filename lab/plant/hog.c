@@ -1,4 +1,4 @@
-/* hog CPU: takes that CPU for 60 ms, at the highest real-time priority. */
+/* hog CPU [MS]: takes that CPU for MS milliseconds, 60 by default, at the highest real-time priority. */
 #define _GNU_SOURCE
 #include <sched.h>
 #include <stdio.h>
@@ -25,7 +25,7 @@ int main(int argc, char **argv)
 		perror("hog");
 		return 1;
 	}
-	for (long long end = now_ms() + 60; now_ms() < end;)
+	for (long long end = now_ms() + (argc > 2 ? atoi(argv[2]) : 60); now_ms() < end;)
 		;
 	/* Exiting is slow under emulation, so do it elsewhere. */
 	return sched_setaffinity(0, sizeof(home), &home) != 0;

@@ -23,6 +23,8 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Record a KVM host and its guest, and explain the late ticks
+    Record(commands::record::Args),
     /// Explain the late timer ticks of a recording
     Report(commands::report::Args),
     /// Tell the story of one spike
@@ -58,6 +60,7 @@ impl Cli {
     /// Runs the chosen command.
     pub fn run(self) -> anyhow::Result<Status> {
         match self.command {
+            Command::Record(args) => commands::record::run(args),
             Command::Report(args) => commands::report::run(args),
             Command::Explain(args) => commands::explain::run(args),
             Command::Diff(args) => commands::diff::run(args),

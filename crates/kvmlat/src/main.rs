@@ -7,6 +7,7 @@ mod commands;
 mod export;
 mod input;
 mod output;
+mod record;
 mod render;
 mod runs;
 mod terminal;

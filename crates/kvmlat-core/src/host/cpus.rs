@@ -55,7 +55,7 @@ pub(crate) fn parse_cpu_mask(text: &str) -> Option<Vec<u32>> {
 }
 
 /// Writes a mask that the kernel accepts for any number of CPUs: no word is wider than 32 bits.
-pub(crate) fn format_cpu_mask(cpus: &[u32]) -> String {
+pub fn format_cpu_mask(cpus: &[u32]) -> String {
     let word =
         |index: u32| cpus.iter().filter(|&cpu| cpu / 32 == index).fold(0_u32, |bits, cpu| bits | 1 << (cpu % 32));
     let top = cpus.iter().max().map_or(0, |cpu| cpu / 32);

@@ -19,8 +19,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use cpus::{format_cpu_list, parse_cpu_list};
-pub(crate) use cpus::{format_cpu_mask, parse_cpu_mask};
+pub(crate) use cpus::parse_cpu_mask;
+pub use cpus::{format_cpu_list, format_cpu_mask, parse_cpu_list};
 pub use irqs::Irq;
 pub use tasks::{Policy, Task};
 pub use vms::{RunningVm, VcpuThread, VmMemory, find_vm, find_vms};

@@ -9,4 +9,5 @@ pub mod export;
 pub mod generate;
 pub mod probe;
 pub mod query;
+pub mod record;
 pub mod report;

@@ -6,6 +6,7 @@ mod demo;
 mod diff;
 mod export;
 mod probe;
+mod record;
 mod recordings;
 mod report;
 mod support;

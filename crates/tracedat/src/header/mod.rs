@@ -22,6 +22,8 @@ pub(crate) const MAGIC: &[u8; 10] = b"\x17\x08\x44tracing";
 /// Where everything is in a file.
 #[derive(Debug, Default)]
 pub(crate) struct Layout {
+    /// Whether the caller is about to add the events.
+    pub may_lack_index: bool,
     pub len: u64,
     pub version: u32,
     pub endian: Endian,
@@ -58,6 +60,11 @@ pub(crate) struct CpuData {
 impl Layout {
     /// Reads the headers of a file that starts with [`MAGIC`].
     pub fn read(file: &File) -> Result<Layout, Fault> {
+        Self::read_with(file, false)
+    }
+
+    /// As [`Layout::read`]. With `may_lack_index`, a file that so far has only its headers is whole.
+    pub fn read_with(file: &File, may_lack_index: bool) -> Result<Layout, Fault> {
         const WHAT: &str = "the file header";
         let len = file.metadata()?.len();
         let mut cursor = FileCursor { file, len, endian: Endian::Little, offset: MAGIC.len() as u64 };
@@ -68,7 +75,8 @@ impl Layout {
             other => return Err(Fault::corrupt(format!("the header gives byte order {other}, not 0 or 1"))),
         };
         let (long_size, page_size) = (cursor.uint(1, WHAT)? as u8, cursor.uint(4, WHAT)? as u32);
-        let mut layout = Layout { len, endian: cursor.endian, long_size, page_size, ..Layout::default() };
+        let mut layout =
+            Layout { len, endian: cursor.endian, long_size, page_size, may_lack_index, ..Layout::default() };
         match version.as_str() {
             "6" => v6::read(cursor, &mut layout)?,
             "7" => v7::read(cursor, &mut layout)?,

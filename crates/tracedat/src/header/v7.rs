@@ -43,7 +43,8 @@ pub(super) fn read(mut cursor: FileCursor, layout: &mut Layout) -> Result<(), Fa
 
     // Even a recording without events has a BUFFER option.
     let unfinished = || (layout.len, Fault::corrupt("the recording was not finished, and has no index of its events"));
-    let Some((offset, mut fault)) = break_in_chain.or_else(|| layout.buffers.is_empty().then(unfinished)) else {
+    let lacks_index = layout.buffers.is_empty() && !layout.may_lack_index;
+    let Some((offset, mut fault)) = break_in_chain.or_else(|| lacks_index.then(unfinished)) else {
         return Ok(());
     };
     if layout.extent(Section::HeaderInfo).is_none() {

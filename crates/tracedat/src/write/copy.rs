@@ -19,6 +19,8 @@ pub struct CopyOptions {
     pub convert_timestamps: bool,
     /// Puts the events of all instances into the top one, the only one that KernelShark opens.
     pub merge_instances: bool,
+    /// The trace clock of the top instance, where the file is known to misname it, as an agent's does.
+    pub clock_name: Option<String>,
     /// Keeps only the kernel symbols that the copied events point at.
     pub trim_symbols: bool,
     /// Writes the events several times over.
@@ -76,12 +78,13 @@ impl<'a> Copier<'a> {
         let page_size = |instance: &crate::Instance| (instance.subbuffer_size as usize).next_power_of_two().max(4096);
         let is_top = |instance: &crate::Instance| options.merge_instances || instance.name.is_empty();
         let in_top = || meta.instances.iter().filter(|instance| is_top(instance) && !instance.cpus.is_empty());
+        let top_clock = in_top().next().map_or(&meta.clock_name, |instance| &instance.clock_name);
 
         let mut writer = Writer::new(Settings {
             big_endian: meta.endian == Endian::Big,
             long_size: meta.kernel_long_size.into(),
             page_size: in_top().map(page_size).max().unwrap_or(4096),
-            clock: clock(in_top().next().map_or(&meta.clock_name, |instance| &instance.clock_name)).into(),
+            clock: clock(options.clock_name.as_ref().unwrap_or(top_clock)).into(),
             cpus: meta.cpus,
             spill_dir: options.spill_dir.clone(),
             ..Settings::default()

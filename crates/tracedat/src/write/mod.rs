@@ -39,7 +39,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 pub use crate::{Compression, TimeSample};
-pub use amend::set_options;
+pub use amend::{set_options, set_pages};
 pub use copy::{CopyOptions, Repeat, copy};
 pub use event::{Context, EventFormat, Value};
 pub use option::FileOption;

@@ -1,0 +1,164 @@
+//! `kvmlat record`: traces a host and its guest, then prints the report.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use kvmlat_core::host::parse_cpu_list;
+use kvmlat_core::{Options, units};
+
+use crate::record::{self, Address, Flight, Level, Prepared, Request};
+use crate::{Status, input, output, render, terminal};
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+
+const EXAMPLES: &str = "\
+Run it on the host, as root, with `trace-cmd agent` running in the guest.
+
+Examples:
+  kvmlat record --cpu 4 --guest Salamander4            ten seconds, into the current directory
+  kvmlat record --cpu 4 --dry-run                      check everything, and change nothing
+  kvmlat record -o run1 -- ssh guest latency -T 60     for as long as a command runs
+  kvmlat record --cpu 4 --break-at 50us -o rare        wait for the first tick over 50 µs
+  kvmlat record --guest vxworks --host-only            a guest without an agent";
+
+/// The flags of `kvmlat record`.
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The VM, by QEMU's -name or libvirt's domain name [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    guest: Option<String>,
+    /// The VM, by the process id of its VMM
+    #[arg(long, conflicts_with = "guest")]
+    pid: Option<i32>,
+    /// The host CPUs of the vCPUs to measure, such as 4 or 2,4-7 [default: those of every vCPU]
+    #[arg(long, value_name = "LIST", value_parser = parse_cpu_list)]
+    cpu: Option<std::vec::Vec<u32>>,
+    /// The agent's vsock address [default: the VM's CID, port 823]
+    #[arg(long, value_name = "CID[:PORT]")]
+    agent: Option<Address>,
+    /// Record only the host, for a guest that has no agent
+    #[arg(long, conflicts_with_all = ["agent", "guest_event", "guest_buffer", "task"])]
+    host_only: bool,
+    /// The directory to write to
+    #[arg(short, long, value_name = "DIR", default_value = ".")]
+    output: PathBuf,
+    /// Replace a recording that is there
+    #[arg(long)]
+    force: bool,
+    /// Print the checks and the trace-cmd commands, and record nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Stop after this time [default: 10s, or no limit with --break-at or COMMAND]
+    #[arg(long, value_name = "TIME", value_parser = positive, help_heading = "When to stop")]
+    duration: Option<i64>,
+    /// Stop at the first tick that is later than this, and keep only the moments before it
+    #[arg(long, value_name = "TIME", value_parser = positive, help_heading = "When to stop")]
+    break_at: Option<i64>,
+    /// The time to keep before that tick
+    #[arg(long, value_name = "TIME", value_parser = positive, default_value = "2s", requires = "break_at", help_heading = "When to stop")]
+    history: i64,
+    /// The disk space that each measured CPU may fill while waiting for it
+    #[arg(long, value_name = "SIZE", value_parser = record::parse_size, default_value = "64M", requires = "break_at", help_heading = "When to stop")]
+    keep: u64,
+    /// A command to run on the host. The recording stops when it ends
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+
+    /// How much to record
+    #[arg(long, value_enum, value_name = "SET", default_value_t, help_heading = "What to record")]
+    events: Level,
+    /// A further event on the host, such as power:cpu_frequency or 'tlb:*'; may be repeated
+    #[arg(short, long, value_name = "NAME", value_parser = record::parse_pattern, help_heading = "What to record")]
+    event: Vec<String>,
+    /// A further event in the guest; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = record::parse_pattern, help_heading = "What to record")]
+    guest_event: Vec<String>,
+    /// The ring buffer of each host CPU, such as 32M [default: sized for the duration]
+    #[arg(long, value_name = "SIZE", value_parser = record::parse_size, help_heading = "What to record")]
+    buffer: Option<u64>,
+    /// The ring buffer of each guest CPU [default: sized for the duration]
+    #[arg(long, value_name = "SIZE", value_parser = record::parse_size, help_heading = "What to record")]
+    guest_buffer: Option<u64>,
+
+    /// A tick later than this is a spike [default: --break-at, else 50us]
+    #[arg(long, value_name = "TIME", value_parser = positive, help_heading = "Report")]
+    threshold: Option<i64>,
+    /// The guest thread whose latency counts, also for --break-at [default: a known latency tester]
+    #[arg(long, value_name = "NAME", help_heading = "Report")]
+    task: Option<String>,
+    /// The number of spikes to list
+    #[arg(long, value_name = "N", default_value_t = Options::default().top, help_heading = "Report")]
+    top: usize,
+    /// Only write the files
+    #[arg(long, conflicts_with_all = ["threshold", "top"], help_heading = "Report")]
+    no_report: bool,
+
+    /// How long trace-cmd may take to start or to stop
+    #[arg(long, value_name = "TIME", value_parser = positive, default_value = "60s", help_heading = "Tools")]
+    timeout: i64,
+    /// The trace-cmd to run [default: the one on PATH]
+    #[arg(long, value_name = "PROGRAM", help_heading = "Tools")]
+    trace_cmd: Option<PathBuf>,
+    /// For testing: take /proc, /sys and /run from under DIR, and contact no agent
+    #[arg(long, value_name = "DIR", requires = "trace_cmd", help_heading = "Tools")]
+    root: Option<PathBuf>,
+}
+
+fn positive(text: &str) -> Result<i64, String> {
+    units::parse_duration(text).and_then(|ns| if ns > 0 { Ok(ns) } else { Err("it must be more than zero".into()) })
+}
+
+/// Runs the command.
+pub fn run(args: Args) -> Result<Status> {
+    let (dry_run, no_report) = (args.dry_run, args.no_report);
+    let threshold_ns = args.threshold.or(args.break_at);
+    let options = Options { threshold_ns, task: args.task.clone(), top: args.top, ..Options::default() };
+    let prepared = Prepared::new(request(args))?;
+    if dry_run {
+        output::print(&prepared.describe())?;
+        return prepared.passed().map(|()| Status::Done);
+    }
+    let recorded = prepared.record()?;
+    let report = || output::print(&render::text::report(input::analyse(&recorded.traces, &options)?.report()));
+    match (if no_report { Ok(()) } else { report() }, recorded.shortfall) {
+        (reported, None) => reported.map(|()| Status::Done),
+        (reported, Some(shortfall)) => {
+            let _ = reported.inspect_err(|error| terminal::warn(&format!("{error:#}")));
+            Err(shortfall)
+        }
+    }
+}
+
+fn request(args: Args) -> Request {
+    let time = |ns: i64| Duration::from_nanos(ns.unsigned_abs());
+    let is_open_ended = args.break_at.is_some() || !args.command.is_empty();
+    Request {
+        guest: args.guest,
+        pid: args.pid,
+        cpus: args.cpu.unwrap_or_default(),
+        agent: args.agent,
+        host_only: args.host_only,
+        level: args.events,
+        host_events: args.event,
+        guest_events: args.guest_event,
+        buffer: args.buffer,
+        guest_buffer: args.guest_buffer,
+        duration: args.duration.map(time).or((!is_open_ended).then_some(DEFAULT_DURATION)),
+        workload: args.command,
+        flight: args.break_at.map(|limit_ns| Flight {
+            limit_ns,
+            task: args.task,
+            history_ns: args.history,
+            keep: args.keep,
+        }),
+        dir: args.output,
+        force: args.force,
+        patience: time(args.timeout),
+        trace_cmd: args.trace_cmd.unwrap_or_else(|| "trace-cmd".into()),
+        root: args.root,
+    }
+}

@@ -1,0 +1,73 @@
+//! SIGINT, SIGTERM and SIGHUP: the first ends the recording in good order, a second abandons it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag;
+
+/// A closing terminal, sudo and `timeout` can each deliver one request twice.
+const ECHO: Duration = Duration::from_secs(1);
+
+/// The signals that have arrived.
+#[derive(Clone, Default)]
+pub struct Signals(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    pending: Arc<AtomicUsize>,
+    released: Arc<AtomicBool>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    first: Option<(&'static str, Instant)>,
+    insisted: bool,
+}
+
+impl Signals {
+    /// Catches the signals until [`Signals::release`].
+    pub fn catch() -> Result<Self> {
+        let signals = Self::default();
+        for signal in [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| signal != SIGHUP || !under_nohup()) {
+            flag::register_conditional_default(signal, signals.0.released.clone())?;
+            flag::register_usize(signal, signals.0.pending.clone(), signal as usize)?;
+        }
+        Ok(signals)
+    }
+
+    /// Lets the signals end the process again.
+    pub fn release(&self) {
+        self.0.released.store(true, SeqCst);
+    }
+
+    /// The name of the first signal.
+    pub fn first(&self) -> Option<&'static str> {
+        self.seen().first.map(|(name, _)| name)
+    }
+
+    /// Whether another has followed it.
+    pub fn insisted(&self) -> bool {
+        self.seen().insisted
+    }
+
+    fn seen(&self) -> Seen {
+        let mut seen = self.0.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(name) = signal_hook::low_level::signal_name(self.0.pending.swap(0, SeqCst) as i32) {
+            let (_, at) = *seen.first.get_or_insert((name, Instant::now()));
+            seen.insisted |= at.elapsed() > ECHO;
+        }
+        *seen
+    }
+}
+
+/// A flight recording under `nohup` must outlive its terminal.
+fn under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 == 1)
+}

@@ -1,0 +1,122 @@
+//! The files in which trace-cmd's readers collect each CPU's raw pages until the recording ends.
+//!
+//! Holding them open keeps the data when trace-cmd dies and deletes them. It also lets a flight recorder read
+//! the newest pages and free the oldest, for host and guest alike, which trace-cmd's own `-m` cannot before 3.3.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::fs::{FallocateFlags, fallocate};
+
+use super::machine;
+
+/// A multiple of every size of page, so that whatever is cut at it stays whole pages.
+const GRAIN: u64 = 64 << 10;
+
+/// One CPU's pages.
+pub struct Spool {
+    file: File,
+    /// Everything before this offset has been freed.
+    start: u64,
+}
+
+impl Spool {
+    /// The bytes that are still there.
+    pub fn kept(&self) -> Range<u64> {
+        self.start..self.file.metadata().map_or(self.start, |meta| meta.len())
+    }
+
+    /// The raw time of the oldest page of a host CPU, if older ones were freed. A page starts with its time.
+    pub fn freed_until(&self) -> Option<u64> {
+        let mut time = [0; 8];
+        (self.start > 0 && self.file.read_exact_at(&mut time, self.start).is_ok()).then(|| u64::from_ne_bytes(time))
+    }
+
+    /// The last `bytes` before `end`, or as many as are still there, and all that follows.
+    pub fn since(&self, end: u64, bytes: u64) -> Range<u64> {
+        (end.saturating_sub(bytes) / GRAIN * GRAIN).max(self.start)..self.kept().end
+    }
+}
+
+/// The spools of one trace-cmd.
+pub struct Spools {
+    dir: PathBuf,
+    take_over: bool,
+    /// By CPU.
+    pub cpus: BTreeMap<u32, Spool>,
+}
+
+impl Spools {
+    /// With `take_over`, trace-cmd is left an empty file in place of each, so that it writes only headers at the
+    /// end and does not copy hours of holes.
+    pub fn new(dir: &Path, take_over: bool) -> Self {
+        Self { dir: dir.into(), take_over, cpus: BTreeMap::new() }
+    }
+
+    /// Opens the files that have appeared.
+    pub fn refresh(&mut self) -> Result<()> {
+        for name in machine::list(&self.dir) {
+            let cpu = name.rsplit_once(".cpu").and_then(|(_, cpu)| cpu.parse().ok());
+            let Some(cpu) = cpu.filter(|cpu| !self.cpus.contains_key(cpu)) else { continue };
+            let path = self.dir.join(&name);
+            let Ok(file) = File::options().read(true).write(true).open(&path) else { continue };
+            if self.take_over {
+                fs::remove_file(&path)
+                    .and_then(|()| File::create(&path))
+                    .context("cannot replace a file of trace-cmd's")?;
+            }
+            self.cpus.insert(cpu, Spool { file, start: 0 });
+        }
+        Ok(())
+    }
+
+    /// The bytes on disk.
+    pub fn kept_bytes(&self) -> u64 {
+        self.cpus.values().map(|spool| spool.kept().end - spool.start).sum()
+    }
+
+    /// The bytes ever written.
+    pub fn written_bytes(&self) -> u64 {
+        self.cpus.values().map(|spool| spool.kept().end).sum()
+    }
+
+    /// Frees all but the last `keep(cpu)` bytes of each CPU.
+    pub fn trim(&mut self, keep: impl Fn(u32) -> u64) -> Result<()> {
+        for (&cpu, spool) in &mut self.cpus {
+            let start = spool.since(spool.kept().end, keep(cpu)).start;
+            if start > spool.start {
+                punch(&spool.file, spool.start..start).context("cannot free the oldest part of the recording")?;
+                spool.start = start;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the trace `to`, with the headers of the trace `headers` and the `range` of each CPU's pages.
+    pub fn write(
+        &self,
+        headers: &Path,
+        to: &Path,
+        clock: &str,
+        range: impl Fn(u32, &Spool) -> Range<u64>,
+    ) -> Result<()> {
+        fs::copy(headers, to).with_context(|| format!("cannot write {}", to.display()))?;
+        let pages: Vec<_> = self.cpus.iter().map(|(&cpu, spool)| (cpu, &spool.file, range(cpu, spool))).collect();
+        Ok(tracedat::write::set_pages(to, clock, &pages)?)
+    }
+}
+
+fn punch(file: &File, range: Range<u64>) -> io::Result<()> {
+    Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, range.start, range.end - range.start)?)
+}
+
+/// False if the file system of `dir`, or of its nearest ancestor that exists, cannot free part of a file.
+pub fn can_free_space(dir: &Path) -> bool {
+    let existing = dir.ancestors().find(|dir| dir.is_dir()).unwrap_or(Path::new("."));
+    tempfile::tempfile_in(existing).map_or(true, |file| punch(&file, 0..GRAIN).is_ok())
+}

@@ -1,0 +1,218 @@
+//! Running trace-cmd, always with a deadline and in a process group that ends with it.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use kvmlat_core::units;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, test_kill_process_group, waitpgid};
+
+use super::plan::{self, READY};
+use super::signals::Signals;
+
+/// How often a child is looked at while it starts or stops.
+pub const POLL: Duration = Duration::from_millis(20);
+/// How long a trace-cmd that is being abandoned may take to tidy up, in the guest above all.
+const GRACE: Duration = Duration::from_secs(15);
+/// More of trace-cmd's output than this is not read.
+const MAX_LOG: u64 = 1 << 20;
+
+/// The installed trace-cmd.
+pub struct TraceCmd {
+    /// Its name or absolute path.
+    pub program: PathBuf,
+    /// Its release, or why that is unknown.
+    pub version: io::Result<String>,
+}
+
+impl TraceCmd {
+    /// Asks `program` for its version.
+    pub fn ask(program: &Path, patience: Duration) -> Self {
+        // It will run in another directory.
+        let is_path = program.components().count() > 1;
+        let program = std::path::absolute(program).ok().filter(|_| is_path).unwrap_or_else(|| program.into());
+        let version = version_text(&program, patience).and_then(|text| {
+            let version = text.split_once("trace-cmd version ").and_then(|(_, rest)| rest.split_whitespace().next());
+            version.map(String::from).ok_or_else(|| io::Error::other("it does not tell its version"))
+        });
+        Self { program, version }
+    }
+
+    /// Whether it is this release or a later one.
+    pub fn is_at_least(&self, release: &[u32]) -> bool {
+        let numbers = self.version.iter().flat_map(|version| version.split('.')).map_while(|part| part.parse().ok());
+        Vec::<u32>::from_iter(numbers)[..] >= *release
+    }
+}
+
+fn version_text(program: &Path, patience: Duration) -> io::Result<String> {
+    let mut command = Command::new(program);
+    command.arg("--version");
+    let mut group = Group::spawn(command, tempfile::tempfile()?)?;
+    let deadline = Instant::now() + patience;
+    while group.child.try_wait()?.is_none() {
+        if Instant::now() > deadline {
+            return Err(io::Error::other("it does not answer"));
+        }
+        std::thread::sleep(POLL / 4);
+    }
+    group.log.rewind()?;
+    Ok(read_log(&group.log))
+}
+
+fn read_log(log: impl Read) -> String {
+    let mut bytes = Vec::new();
+    let _ = log.take(MAX_LOG).read_to_end(&mut bytes);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// A child that leads its own process group, out of reach of the terminal's Ctrl-C. Dropping it ends them all.
+struct Group {
+    child: Child,
+    log: File,
+}
+
+impl Group {
+    fn spawn(mut command: Command, log: File) -> io::Result<Self> {
+        command.process_group(0).stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+        Ok(Self { child: command.spawn()?, log })
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        kill_group(Pid::from_child(&self.child));
+    }
+}
+
+/// Kills a process group and waits for it, though not for ever: a task can be stuck in the kernel.
+pub fn kill_group(group: Pid) {
+    let _ = kill_process_group(group, Signal::KILL);
+    for _ in 0..100 {
+        while let Ok(Some(_)) = waitpgid(group, WaitOptions::NOHANG) {}
+        if test_kill_process_group(group).is_err() {
+            return;
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+/// One running `trace-cmd record`.
+pub struct Recorder {
+    group: Group,
+    dir: PathBuf,
+    side: &'static str,
+    signals: Signals,
+    hung: bool,
+}
+
+impl Recorder {
+    /// Starts `command` in the new directory `dir`. `side` is `host` or `guest`.
+    pub fn spawn(command: &plan::Command, dir: &Path, side: &'static str, signals: &Signals) -> Result<Self> {
+        fs::create_dir(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        let log = File::options().append(true).create(true).open(dir.join("log"))?;
+        let mut process = command.process();
+        process.current_dir(dir);
+        let group = Group::spawn(process, log).context("cannot start trace-cmd")?;
+        Ok(Self { group, dir: dir.into(), side, signals: signals.clone(), hung: false })
+    }
+
+    /// The process, which is also its group.
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.group.child)
+    }
+
+    /// Waits until tracing is on.
+    pub fn wait_until_ready(&mut self, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        while !self.log().contains(READY) {
+            self.check_alive()?;
+            if let Some(signal) = self.signals.first() {
+                bail!("{signal} came before the recording began; nothing was written");
+            }
+            self.check_deadline(deadline, "start", patience)?;
+            std::thread::sleep(POLL);
+        }
+        Ok(())
+    }
+
+    /// Fails if trace-cmd has ended although it was not told to.
+    pub fn check_alive(&mut self) -> Result<()> {
+        self.group.child.try_wait()?.map_or(Ok(()), |status| Err(self.failure(status)))
+    }
+
+    /// Tells trace-cmd to stop and write its file.
+    pub fn stop(&mut self) {
+        self.group.child.stdin = None;
+    }
+
+    /// Stops trace-cmd and waits for its file.
+    pub fn finish(&mut self, patience: Duration) -> Result<()> {
+        self.stop();
+        let deadline = Instant::now() + patience;
+        loop {
+            match self.group.child.try_wait()? {
+                Some(status) if status.success() => return Ok(()),
+                Some(status) => return Err(self.failure(status)),
+                None if self.signals.insisted() => bail!("interrupted again while trace-cmd was writing its file"),
+                None => self.check_deadline(deadline, "stop", patience)?,
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    fn check_deadline(&mut self, deadline: Instant, step: &str, patience: Duration) -> Result<()> {
+        self.hung = Instant::now() > deadline;
+        if self.hung {
+            let waited = units::duration(patience.as_nanos() as i64);
+            bail!(
+                "trace-cmd did not {step} recording the {} within {waited}, and was killed; --timeout allows more",
+                self.side
+            );
+        }
+        Ok(())
+    }
+
+    fn log(&self) -> String {
+        File::open(self.dir.join("log")).map(read_log).unwrap_or_default()
+    }
+
+    /// trace-cmd exits with a stale errno, so its last words say more than its status.
+    fn failure(&self, status: ExitStatus) -> anyhow::Error {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty() && *line != READY).collect();
+        let words = match &lines[lines.len().saturating_sub(3)..] {
+            [] => status.to_string(),
+            last => last.join("; "),
+        };
+        let remedy = REMEDIES.iter().find(|(symptom, _)| log.contains(symptom)).map_or("", |(_, remedy)| remedy);
+        anyhow!("trace-cmd failed to record the {} ({words}){remedy}", self.side)
+    }
+}
+
+const REMEDIES: [(&str, &str); 5] = [
+    ("Failed to connect", ". Start `trace-cmd agent` as root in the guest, or pass --host-only"),
+    (
+        "trace response",
+        ". The agent is busy with another recording, or older than 3.0; restart it, or pass --host-only",
+    ),
+    (
+        "metadata",
+        ". The reason is in the agent's output in the guest. It needs trace-cmd 3.0 or later, tracefs, and memory \
+         for --guest-buffer",
+    ),
+    ("No space left", ". Free some disk space, or choose another directory with -o"),
+    ("buffer_size_kb", ". Pass a smaller --buffer"),
+];
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if !self.hung {
+            let _ = self.finish(GRACE);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The recorder against real kernels, KVM and trace-cmd. Times there are the emulator's, so only causes count.
+
+use std::path::Path;
+use std::process::Command;
+
+use super::host::GUEST_FILE;
+use crate::support::{repo, report};
+
+/// The share of guest events between a `kvm_entry` and the next `kvm_exit`, as plain trace-cmd merges the files.
+fn share_in_guest_time(dir: &Path) -> f64 {
+    let merged =
+        Command::new("trace-cmd").args(["report", "-i", "trace.dat", "-i", GUEST_FILE]).current_dir(dir).output();
+    let (mut in_guest, mut inside, mut all) = (false, 0, 0);
+    for line in String::from_utf8_lossy(&merged.unwrap().stdout).lines().filter(|line| line.contains("] ")) {
+        if line.contains(GUEST_FILE) {
+            (inside, all) = (inside + u32::from(in_guest), all + 1);
+        } else if line.contains(" kvm_entry: ") || line.contains(" kvm_exit: ") {
+            in_guest = line.contains(" kvm_entry: ");
+        }
+    }
+    f64::from(inside) / f64::from(all)
+}
+
+#[test]
+#[ignore = "boots the emulated lab, for about two minutes"]
+fn in_the_lab_a_planted_work_item_is_recorded_and_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut lab = Command::new(repo("lab/run"));
+    let run =
+        lab.args(["kworker", "--out"]).arg(dir.path()).env("KVMLAT", env!("CARGO_BIN_EXE_kvmlat")).output().unwrap();
+    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
+
+    // A busy machine adds spikes of its own, and may even outweigh one of the four.
+    let report = report(dir.path(), &["--threshold", "25ms"]);
+    let causes = report["vms"][0]["causes"].as_array().unwrap();
+    let cause = causes.iter().find(|cause| cause["detail"] == "lab_long_work").unwrap_or_else(|| panic!("{causes:?}"));
+    assert_eq!(cause["kind"], "host_task");
+    assert!(
+        cause["name"].as_str().unwrap().starts_with("kworker/1:") && cause["spikes"].as_u64() >= Some(2),
+        "{cause}"
+    );
+    assert!(share_in_guest_time(dir.path()) >= 0.999);
+}
+
+#[test]
+#[ignore = "needs trace-cmd"]
+fn the_example_recordings_line_up_in_plain_trace_cmd() {
+    for name in ["kworker", "quiet"] {
+        assert_eq!(share_in_guest_time(&repo("traces").join(name)), 1.0, "{name}");
+    }
+}
