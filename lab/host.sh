@@ -2,8 +2,6 @@
 # What a scenario can use inside the emulated host, beside the commands in lab/bin.
 # CPU 0 does the housekeeping; CPUs 1 and 2 are isolated.
 
-insmod /lab/lab.ko
-
 # Where a scenario plants its noise: on the vCPU's CPU, or with `lab/run --tuned` on a spare one.
 export NOISY_CPU=$((TUNED ? 2 : 1))
 
