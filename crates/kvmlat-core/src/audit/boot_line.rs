@@ -26,12 +26,14 @@ pub fn as_host(text: &str, cpus: &[u32]) -> Result<(Snapshot, Vec<u32>), Error> 
     }
 
     // The last CPU, `N`, is at least the highest one that is named.
-    let last = cpus.iter().copied().max().unwrap_or(0);
+    let lists = ["isolcpus", "nohz_full", "rcu_nocbs"].iter().filter_map(|key| line.get(key));
+    let named = lists.flat_map(|list| list.split([',', '-'])).filter_map(|word| word.parse().ok());
+    let last = named.chain(cpus.iter().copied()).max().unwrap_or(0);
     let listed = |key| line.cpus(key, last).and_then(Result::ok).unwrap_or_default();
     let has_flags = line.get("isolcpus").is_some_and(|value| value.starts_with(char::is_lowercase));
     let isolated = if !has_flags || line.has_word("isolcpus", "domain") { listed("isolcpus") } else { Vec::new() };
 
-    let mut host = Snapshot::default();
+    let mut host = Snapshot { watched_cpus: vec![last], ..Snapshot::default() };
     host.files.insert(paths::ISOLATED.into(), format_cpu_list(&isolated));
     host.files.insert(paths::NOHZ_FULL.into(), format_cpu_list(&listed("nohz_full")));
     if line.has("irqaffinity") {

@@ -15,16 +15,17 @@ const KNOWN: &str = "isolcpus nohz_full rcu_nocbs rcu_nocb_poll irqaffinity kthr
     kvm.pi_inject_timer kvm.nx_huge_pages kvm.nx_huge_pages_recovery_ratio kvm.ignore_msrs kvm.report_ignored_msrs \
     kvm_intel.ple_gap kvm_intel.ple_window kvm_intel.enable_apicv kvm_intel.enable_ipiv kvm_intel.preemption_timer \
     kvm_intel.vmentry_l1d_flush kvm_intel.nested kvm_amd.avic kvm_amd.pause_filter_count kvm_amd.nested \
-    iommu.passthrough iommu.strict vfio_pci.ids i915.enable_dc i915.enable_rc6 i915.disable_power_well";
+    vfio_pci.ids";
 
 /// Parameters that only the modules in [`KNOWN`] have.
 const OWNED: &str = "max_cstate ple_gap ple_window enable_apicv avic pause_filter_count halt_poll_ns \
     kvmclock_periodic_sync lapic_timer_advance_ns pi_inject_timer nx_huge_pages rcu_cpu_stall_suppress \
     rcu_normal_after_boot nohz_full_patience_delay";
 
-/// Prefixes of options that programs read, not the kernel.
-const PROGRAMS: &str = "rd systemd tuned udev plymouth fsck quotacheck luks net vconsole locale modprobe inst ostree \
-    ignition coreos flatcar talos androidboot mount cloud_init";
+/// Prefixes that are no module's: programs read these options, or the kernel's early boot code does.
+const NOT_MODULES: &str = "rd systemd tuned udev plymouth fsck quotacheck luks net vconsole locale modprobe inst ostree \
+    ignition coreos flatcar talos androidboot mount cloud_init \
+    sysctl random cgroup printk irqchip iommu arm64 kvm_arm";
 
 fn listed(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|item| item == word)
@@ -34,13 +35,13 @@ pub fn is_known(key: &str) -> bool {
     listed(KNOWN, key)
 }
 
-pub fn is_for_a_program(key: &str) -> bool {
-    key.split_once('.').is_some_and(|(prefix, _)| listed(PROGRAMS, prefix))
+pub fn is_not_a_modules(key: &str) -> bool {
+    key.split_once('.').is_some_and(|(prefix, _)| listed(NOT_MODULES, prefix))
 }
 
 /// The real option that `key` is a slip for: a parameter under the wrong module, or a letter off.
 pub fn meant(key: &str) -> Option<&'static str> {
-    if is_known(key) || is_for_a_program(key) {
+    if is_known(key) || is_not_a_modules(key) {
         return None;
     }
     let parameter = |option: &str| option.rsplit('.').next().unwrap_or_default().to_owned();

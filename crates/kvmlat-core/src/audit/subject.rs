@@ -56,7 +56,7 @@ impl<'a> Subject<'a> {
 
     /// The CPUs as a boot option takes them.
     pub fn list(&self) -> String {
-        if self.cpus.is_empty() { "N".into() } else { format_cpu_list(&self.cpus) }
+        if self.cpus.is_empty() { "<cpu>".into() } else { format_cpu_list(&self.cpus) }
     }
 
     /// The CPUs in a sentence.

@@ -75,7 +75,7 @@ impl Snapshot {
         self.note(paths::SYSTEMD_CONF, systemd.map(|text| lines_with(&text, &["CPUAffinity"])));
     }
 
-    /// A parameter without permissions is not in sysfs, so only the module lists can rule one out.
+    /// A module that is not loaded is not in sysfs, so only the module lists can rule it out.
     fn note_module_options(&mut self, root: &Root) {
         let options = self.cmdline().unwrap_or_default().0;
         let keys: Vec<_> = options.iter().map(|option| option.key()).filter(|key| key.contains('.')).collect();
@@ -94,9 +94,7 @@ impl Snapshot {
                 && loadable.as_ref().is_some_and(|list| !list.contains(&format!("/{module}.ko")))
                 && !declared(format!("{module}."))
                 && !root.exists(&format!("/sys/module/{module}"));
-            // KVM shows all its parameters.
-            let not_in_kvm = self.live && module.starts_with("kvm") && root.exists(&format!("/sys/module/{module}"));
-            if exists || no_module || not_in_kvm {
+            if exists || no_module || root.exists(&format!("/sys/module/{module}/parameters")) {
                 self.module_options.insert(key, exists);
             }
         }

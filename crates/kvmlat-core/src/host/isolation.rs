@@ -35,7 +35,8 @@ impl Snapshot {
 
     /// The CPUs that a boot option lists. Empty if it is not given, or is malformed and so ignored.
     pub(crate) fn boot_cpus(&self, key: &str) -> Option<Vec<u32>> {
-        let last = self.cpu_list(paths::ONLINE).and_then(|online| online.last().copied()).unwrap_or(0);
+        let last =
+            self.cpu_list(paths::ONLINE).unwrap_or_else(|| self.watched_cpus.clone()).last().copied().unwrap_or(0);
         Some(self.cmdline()?.cpus(key, last).and_then(Result::ok).unwrap_or_default())
     }
 

@@ -56,7 +56,7 @@ pub struct Snapshot {
     pub absent: BTreeSet<String>,
     /// Paths that exist, or may, and could not be read.
     pub unreadable: BTreeSet<String>,
-    /// For each `module.parameter` boot option that could be checked, whether this kernel has it.
+    /// For each `module.parameter` boot option that could be checked, whether this kernel shows it.
     pub module_options: BTreeMap<String, bool>,
     /// Device interrupts, or `None` if they could not be read.
     pub irqs: Option<Vec<Irq>>,

@@ -38,7 +38,7 @@ const CPU_LISTS: [&str; 4] = ["isolcpus", "nohz_full", "rcu_nocbs", "irqaffinity
 fn unknown_options(s: &Subject) -> Outcome {
     let line = s.cmdline()?;
     let (mut wrong, mut fixes, mut strangers, mut unchecked) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for option in line.0.iter().filter(|option| !options::is_for_a_program(&option.key())) {
+    for option in line.0.iter().filter(|option| !options::is_not_a_modules(&option.key())) {
         let (key, name) = (option.key(), &option.name);
         match (s.host.module_options.get(&key), options::meant(&key)) {
             (Some(true), _) => {}
@@ -49,7 +49,7 @@ fn unknown_options(s: &Subject) -> Outcome {
                     false => format!("Write {real} for {name}."),
                 });
             }
-            (Some(false), _) if key.starts_with("kvm") => {
+            (Some(false), _) if key.starts_with("kvm") && s.host.live => {
                 wrong.push(format!("{name} does not exist in this kernel."));
                 fixes.push(format!("Remove {name}."));
             }
@@ -74,8 +74,8 @@ fn unknown_options(s: &Subject) -> Outcome {
 
     let grave = !wrong.is_empty();
     if !strangers.is_empty() {
-        wrong.push(format!("This kernel has no module for {}.", strangers.join(", ")));
-        fixes.push(format!("Unless a program reads it, remove {}.", strangers.join(", ")));
+        wrong.push(format!("This kernel shows no module parameter {}.", strangers.join(", ")));
+        fixes.push(format!("Unless a program reads it, or `modinfo -p` lists it, remove {}.", strangers.join(", ")));
     }
     Ok(match (wrong.is_empty(), unchecked.is_empty()) {
         (false, _) => fault(grave, wrong.join(" ")).fix(fixes.join(" ")),

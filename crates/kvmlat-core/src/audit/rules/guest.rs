@@ -86,8 +86,10 @@ fn pinning(s: &Subject) -> Outcome {
     let Placement { vm, chosen } = placement(s)?;
     let now = whereabouts(vm.vcpus.iter());
     if chosen.is_empty() {
-        return Ok(fail(format!("No vCPU runs on {}: {now}.", s.named()))
-            .fix(format!("Audit the CPU that the guest uses, or pin a vCPU with `taskset -pc {} TID`.", s.cpus[0])));
+        return Ok(fail(format!("No vCPU runs on {}: {now}.", s.named())).fix(format!(
+            "Audit the CPU that the guest uses, or pin a vCPU with `taskset -pc {} <vcpu-tid>`.",
+            s.cpus[0]
+        )));
     }
     let mut moves = Vec::new();
     for vcpu in &vm.vcpus {

@@ -79,7 +79,14 @@ fn preempt_rt(s: &Subject) -> Outcome {
 fn isolcpus(s: &Subject) -> String {
     let all = [s.host.boot_cpus("isolcpus").unwrap_or_default(), s.cpus.clone()].concat();
     let nohz = s.host.cmdline().is_some_and(|line| line.has_word("isolcpus", "nohz"));
-    let list = if all.is_empty() { s.list() } else { format_cpu_list(&all) };
+    let open_ended =
+        s.line_only && s.host.cmdline().is_some_and(|line| line.get("isolcpus").is_some_and(|l| l.ends_with("-N")));
+    let list = match all.iter().max() {
+        None => s.list(),
+        // The last CPU is not known, so the range stays open.
+        Some(last) if open_ended => format!("{}-N", format_cpu_list(&all).trim_end_matches(&format!("-{last}"))),
+        Some(_) => format_cpu_list(&all),
+    };
     format!("Boot with `isolcpus={}managed_irq,domain,{list}`.", if nohz { "nohz," } else { "" })
 }
 
@@ -195,6 +202,6 @@ fn huge_pages(s: &Subject) -> Outcome {
     Ok(match reserved {
         true => ok("Huge pages are reserved."),
         false => warn("No huge pages are reserved.")
-            .fix("Boot with `default_hugepagesz=1G hugepagesz=1G hugepages=G`, where G is the guest's size in GiB."),
+            .fix("Boot with `default_hugepagesz=1G hugepagesz=1G hugepages=<guest-GiB>`."),
     })
 }

@@ -77,7 +77,10 @@ fn a_command_line_is_judged_by_the_cpus_that_it_sets_aside() {
     // With a flag, `domain` is no longer implied.
     assert_eq!(check(&of_line("isolcpus=managed_irq,4").1, "isolation")["status"], "fail");
     assert_eq!(check(&of_line("isolcpus=4 nohz_full=5").1, "nohz-full")["fix"], "Boot with `nohz_full=4-5`.");
-    assert_eq!(check(&of_line("ro quiet").1, "isolation")["fix"], "Boot with `isolcpus=managed_irq,domain,N`.");
+    assert_eq!(check(&of_line("ro quiet").1, "isolation")["fix"], "Boot with `isolcpus=managed_irq,domain,<cpu>`.");
+    let open_ended = of_line("isolcpus=2-N rcu_nocbs=all").1;
+    assert_eq!(check(&open_ended, "isolation-managed-irq")["fix"], "Boot with `isolcpus=managed_irq,domain,2-N`.");
+    assert_eq!(check(&open_ended, "rcu-offload")["status"], "ok");
 }
 
 #[test]

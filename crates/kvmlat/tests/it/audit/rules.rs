@@ -170,8 +170,9 @@ fn a_dotted_option_is_looked_up_in_the_kernels_module_lists() {
     assert_eq!(host.boot("frob.level=1").check("unknown-options").status, Unknown);
     host.set("/lib/modules/6.12.9-rt/modules.dep", "kernel/a/other.ko.xz:");
     host.set("/lib/modules/6.12.9-rt/modules.builtin.modinfo", "hidden.parmtype=knob:int\0");
-    assert_eq!(host.check("unknown-options").message, "This kernel has no module for frob.level.");
-    assert_eq!(host.boot("hidden.knob=1").check("unknown-options").status, Ok);
+    assert_eq!(host.check("unknown-options").message, "This kernel shows no module parameter frob.level.");
+    assert_eq!(host.boot("hidden.knob=1 kvm-arm.mode=nvhe").check("unknown-options").status, Ok);
+    assert_eq!(host.boot("kvm.lapic_timer_advance_ns=7500").check("unknown-options").status, Warn);
 }
 
 #[test]
