@@ -56,6 +56,21 @@ impl Scale {
     }
 }
 
+/// An offset, a scale and another offset: all that most files need.
+#[derive(Clone, Copy)]
+pub(crate) struct Linear {
+    before: i64,
+    scale: Scale,
+    after: i64,
+}
+
+impl Linear {
+    #[inline(always)]
+    pub fn convert(self, time: i64) -> i64 {
+        self.scale.apply(time.wrapping_add(self.before)).wrapping_add(self.after).clamp(EARLIEST, LATEST)
+    }
+}
+
 impl Clock {
     pub(crate) fn new(meta: &Meta, like_trace_cmd: bool) -> Clock {
         // The clock's name proves nothing about TSC2NSEC: `tsc2nsec` and `x86-tsc` both occur with and without it.
@@ -121,19 +136,32 @@ impl Clock {
     }
 
     /// Converts a raw timestamp of `cpu`, or any other reading of the same counter, such as a TSC deadline.
-    #[inline]
     pub fn convert(&self, cpu: u32, raw: u64) -> i64 {
-        let mut time = raw as i64;
-        if let Some(shift) = &self.time_shift
-            && let Some(samples) = shift.cpus.get(if shift.shared { 0 } else { cpu as usize })
-        {
-            time = self.shift(samples, shift.interpolated, time);
-        }
-        let offset = self.date_ns.wrapping_add(self.offset);
+        let interpolated = self.time_shift.as_ref().is_some_and(|shift| shift.interpolated);
+        let time = self.shift(self.samples(cpu), interpolated, raw as i64);
         if self.like_trace_cmd {
-            return self.scale.apply_like_trace_cmd(time).wrapping_add(offset);
+            return self.scale.apply_like_trace_cmd(time).wrapping_add(self.last_offset());
         }
-        self.scale.apply(time).wrapping_add(offset).clamp(EARLIEST, LATEST)
+        Linear { before: 0, scale: self.scale, after: self.last_offset() }.convert(time)
+    }
+
+    /// What [`convert`](Self::convert) does on `cpu`, if its offset from the host never changes.
+    pub(crate) fn linear(&self, cpu: u32) -> Option<Linear> {
+        let samples = self.samples(cpu);
+        let before = samples.first().map_or(0, |sample| sample.offset);
+        let is_constant =
+            samples.iter().all(|sample| (sample.offset, sample.scaling, sample.fraction) == (before, 1, 0));
+        (is_constant && !self.like_trace_cmd).then_some(Linear { before, scale: self.scale, after: self.last_offset() })
+    }
+
+    fn samples(&self, cpu: u32) -> &[TimeSample] {
+        let table =
+            self.time_shift.as_ref().and_then(|shift| shift.cpus.get(if shift.shared { 0 } else { cpu as usize }));
+        table.map_or(&[], Vec::as_slice)
+    }
+
+    fn last_offset(&self) -> i64 {
+        self.date_ns.wrapping_add(self.offset)
     }
 
     #[inline]

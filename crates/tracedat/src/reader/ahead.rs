@@ -122,7 +122,7 @@ impl Shared {
 }
 
 impl ReadAhead {
-    pub fn new(lanes: Vec<Lane>, threads: usize) -> ReadAhead {
+    pub fn new(lanes: Vec<Lane>, helpers: usize) -> ReadAhead {
         let count = lanes.len();
         let slot = |lane| Slot { lane: Some(Box::new(lane)), ended: false, horizon: i64::MIN, ready: VecDeque::new() };
         let state = State {
@@ -147,7 +147,7 @@ impl ReadAhead {
             // If no thread can be had, the merge does the work itself.
             thread::Builder::new().name("read-ahead".into()).spawn(work).ok()
         };
-        let workers = (0..threads.saturating_sub(1).min(MOST_WORKERS).min(count)).filter_map(spawn).collect();
+        let workers = (0..helpers.min(MOST_WORKERS).min(count)).filter_map(spawn).collect();
         ReadAhead { shared, workers, scratch: Scratch::default() }
     }
 

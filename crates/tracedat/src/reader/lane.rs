@@ -4,58 +4,61 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::blocks::{Block, Blocks, Scratch};
+use super::prefetch::prefetch;
 use super::subbuffer::Subbuffer;
-use super::{Gap, GapCause, Item, Record, Stream, Totals};
+use super::{Gap, GapCause, Stream, Totals};
 use crate::bytes::Endian;
+use crate::clock::Linear;
+use crate::header::Buffer;
 use crate::{Clock, Damage, limits};
 
 /// Old kernels let a CPU's time step back a little when an interrupt nests in a write. A step of more than this
 /// many raw units is damage.
 const LARGEST_STEP_BACK: u64 = 1_000_000;
 
-/// A batch ends after this many blocks even if they held nothing wanted, so that progress is reported.
+/// A batch ends after this many blocks even if they held nothing wanted, so that a thread can turn to other lanes.
 const MOST_BLOCKS: usize = 64;
 
 /// The order of the fields is the order in which ties are settled.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LaneId {
     pub stream: usize,
-    cpu: u32,
-    instance: u16,
+    pub cpu: u32,
+    pub instance: u16,
 }
 
 /// A record, or a gap whose index in [`Batch::gaps`] is `start`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Entry {
     pub ts: i64,
-    raw_ts: u64,
-    start: u32,
-    end: u32,
-    pid: i32,
-    id: u16,
-    flags: u8,
-    is_gap: bool,
+    pub raw_ts: u64,
+    pub start: u32,
+    pub end: u32,
+    pub pid: i32,
+    pub id: u16,
+    pub flags: u8,
+    pub is_gap: bool,
 }
 
 /// A stretch of one lane. Batches are recycled, so nothing is allocated once they have grown.
 #[derive(Default)]
 pub(super) struct Batch {
     pub entries: Vec<Entry>,
-    data: Vec<u8>,
-    gaps: Vec<Gap>,
+    pub data: Vec<u8>,
+    pub gaps: Vec<Gap>,
     pub totals: Totals,
     pub stored_bytes: u64,
 }
 
 impl Batch {
+    /// Asks for what follows the entry at `position`, which has become its lane's next.
     #[inline(always)]
-    pub fn item(&self, position: usize, LaneId { stream, cpu, instance }: LaneId) -> Item<'_> {
-        let Entry { ts, raw_ts, start, end, pid, id, flags, is_gap } = self.entries[position];
-        if is_gap {
-            return Item::Gap(self.gaps[start as usize]);
+    pub fn prefetch(&self, position: usize) {
+        prefetch(&self.entries, position + 4);
+        if let Some(following) = self.entries.get(position + 1) {
+            prefetch(&self.data, following.start as usize + 8);
+            prefetch(&self.data, following.end as usize);
         }
-        let payload = &self.data[start as usize..end as usize];
-        Item::Record(Record { stream, instance, cpu, ts, raw_ts, id, pid, flags, payload })
     }
 
     pub fn memory(&self) -> usize {
@@ -67,6 +70,8 @@ pub(super) struct Lane {
     pub id: LaneId,
     blocks: Blocks,
     clock: Clock,
+    /// The same conversion, where it is simple.
+    linear: Option<Linear>,
     wanted: Arc<[bool; 1 << 16]>,
     endian: Endian,
     long_size: usize,
@@ -98,11 +103,15 @@ impl Lane {
             .flat_map(|(instance, buffer)| buffer.cpus.iter().map(move |&data| (instance, buffer, data)))
             .collect();
         all.sort_by_key(|(_, _, data)| data.offset);
+        let clock = |buffer: &Buffer| {
+            if buffer.name.is_empty() { stream.clock.clone() } else { stream.clock.for_named_instance() }
+        };
         let fences = all.iter().skip(1).map(|(_, _, data)| data.offset).chain([u64::MAX]);
         Vec::from_iter(all.iter().zip(fences).map(|(&(instance, buffer, data), fence)| Lane {
             id: LaneId { stream: index, cpu: data.cpu, instance },
             blocks: Blocks::new(file, buffer, data, fence, all.len()),
-            clock: if buffer.name.is_empty() { stream.clock.clone() } else { stream.clock.for_named_instance() },
+            clock: clock(buffer),
+            linear: clock(buffer).linear(data.cpu),
             wanted: Arc::clone(&wanted),
             endian: file.meta.endian,
             long_size: file.meta.kernel_long_size.into(),
@@ -142,8 +151,12 @@ impl Lane {
         more
     }
 
+    #[inline(always)]
     fn convert(&self, raw: u64) -> i64 {
-        self.clock.convert(self.id.cpu, raw)
+        match self.linear {
+            Some(linear) => linear.convert(raw as i64),
+            None => self.clock.convert(self.id.cpu, raw),
+        }
     }
 
     fn add_block(&mut self, batch: &mut Batch, block: Range<usize>, offset: u64) {

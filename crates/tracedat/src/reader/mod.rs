@@ -1,26 +1,30 @@
 //! The events of any number of files, in order of time.
 //!
 //! A *lane* is one CPU of one instance of one file. Everything that can be done within a lane is done a batch at a
-//! time, on whichever thread is free; only the merge runs on the caller's.
+//! time, and the batches are merged into runs. With two threads, all of that is done on the second; further threads
+//! take over the batches.
 //!
 //! ```text
-//!  blocks.rs        subbuffer.rs    lane.rs                 ahead.rs        tournament.rs
-//!  pread, unpack -> walk records -> filter, clock, gaps  -> batch queue  -> merge          -> Item
+//!  blocks.rs        subbuffer.rs    lane.rs                ahead.rs    merge.rs    supply.rs
+//!  pread, unpack -> walk records -> filter, clock, gaps -> batches  -> runs     -> Item
 //! ```
 
 mod ahead;
 mod blocks;
 mod lane;
+mod merge;
+mod prefetch;
 mod subbuffer;
+mod supply;
 mod tournament;
 
 use std::sync::{Arc, OnceLock};
 
 use crate::{Clock, Damage, TraceFile, limits};
-use ahead::ReadAhead;
-use lane::{Batch, Lane, LaneId};
+use lane::Lane;
+use merge::{Merge, Run};
 pub(crate) use subbuffer::Subbuffer;
-use tournament::Tournament;
+use supply::Supply;
 
 /// One file to read, and how.
 #[derive(Clone, Debug)]
@@ -124,75 +128,59 @@ impl Totals {
 
 /// Merges all CPUs and instances of its streams. Equal times go to the lower stream, then to the lower CPU.
 pub struct Reader {
-    heads: Vec<Head>,
-    tournament: Tournament,
-    ahead: ReadAhead,
-    /// The lane of the item that was last lent out. It moves on at the next call, when the loan has ended.
-    lent: Option<usize>,
+    supply: Supply,
+    run: Run,
+    position: usize,
     totals: Vec<Totals>,
     symbols_damage: Vec<Arc<OnceLock<Damage>>>,
     bytes_read: u64,
 }
 
-/// The merge's place in one lane.
-struct Head {
-    id: LaneId,
-    batch: Batch,
-    position: usize,
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.supply.end();
+    }
 }
 
 impl Reader {
     /// Starts reading. `threads` counts the caller's, so 1 starts none. The items are the same for any number.
     pub fn new(streams: Vec<Stream>, threads: usize) -> Reader {
-        let mut lanes: Vec<Lane> =
-            streams.iter().enumerate().flat_map(|(index, stream)| Lane::all(index, stream)).collect();
-        lanes.sort_by_key(|lane| lane.id);
+        let lanes = streams.iter().enumerate().flat_map(|(index, stream)| Lane::all(index, stream));
+        let merge = Merge::new(lanes.collect(), threads.saturating_sub(2));
         let totals = |stream: &Stream| Totals { damage: stream.file.layout.damage.clone(), ..Totals::default() };
-        let mut reader = Reader {
-            heads: lanes.iter().map(|lane| Head { id: lane.id, batch: Batch::default(), position: 0 }).collect(),
-            tournament: Tournament::new(&[]),
-            ahead: ReadAhead::new(lanes, threads),
-            lent: None,
+        Reader {
+            supply: if threads > 1 { Supply::on_a_thread(merge) } else { Supply::Here(Box::new(merge)) },
+            run: Run::default(),
+            position: 0,
             totals: streams.iter().map(totals).collect(),
             symbols_damage: streams.iter().map(|stream| Arc::clone(&stream.file.symbols_damage)).collect(),
             bytes_read: 0,
-        };
-        let firsts: Vec<_> = (0..reader.heads.len()).map(|lane| reader.refill(lane)).collect();
-        reader.tournament = Tournament::new(&firsts);
-        reader
+        }
     }
 
     /// The next item, or `None` at the end. Damage does not end the reading: it gives a [`Gap`].
     #[expect(clippy::should_implement_trait, reason = "an Iterator cannot lend")]
     #[inline(always)]
     pub fn next(&mut self) -> Option<Item<'_>> {
-        if let Some(lane) = self.lent {
-            let head = &mut self.heads[lane];
-            head.position += 1;
-            let next = match head.batch.entries.get(head.position) {
-                Some(entry) => Some(entry.ts),
-                None => self.refill(lane),
-            };
-            self.tournament.replay(lane, next);
+        if self.position >= self.run.len() && !self.refill() {
+            return None;
         }
-        self.lent = self.tournament.winner();
-        let head = &self.heads[self.lent?];
-        Some(head.batch.item(head.position, head.id))
+        self.position += 1;
+        Some(self.run.item(self.position - 1))
     }
 
-    /// Moves a lane to its next batch that has entries, and returns the time of the first.
+    /// Moves to the next run that has items.
     #[cold]
-    fn refill(&mut self, lane: usize) -> Option<i64> {
-        let head = &mut self.heads[lane];
-        head.position = 0;
-        while self.ahead.exchange(lane, &mut head.batch) {
-            self.totals[head.id.stream].absorb(&mut head.batch.totals);
-            self.bytes_read += head.batch.stored_bytes;
-            if let Some(entry) = head.batch.entries.first() {
-                return Some(entry.ts);
+    fn refill(&mut self) -> bool {
+        while self.supply.exchange(&mut self.run) {
+            self.position = 0;
+            self.run.totals.iter_mut().for_each(|(stream, totals)| self.totals[*stream].absorb(totals));
+            self.bytes_read += self.run.stored_bytes;
+            if self.run.len() > 0 {
+                return true;
             }
         }
-        None
+        false
     }
 
     /// Progress, towards the sum of the streams' [`data_bytes`](TraceFile::data_bytes).
