@@ -3,5 +3,6 @@
 mod accuracy;
 mod diff;
 mod logs;
+mod mutations;
 mod rules;
 mod trials;

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use super::option::id;
-use super::{FileOption, Instance, Settings, TimeSample, Writer};
+use super::{Compression, FileOption, Instance, Settings, TimeSample, Writer};
 use crate::{Endian, GapCause, Item, Reader, Record, Stream, TraceFile, Tsc2Nsec, Unit};
 
 /// How a copy differs from its original. By default it differs only in how it is stored.
@@ -23,6 +23,8 @@ pub struct CopyOptions {
     pub clock_name: Option<String>,
     /// Keeps only the kernel symbols that the copied events point at.
     pub trim_symbols: bool,
+    /// Stores everything without compression.
+    pub uncompressed: bool,
     /// Writes the events several times over.
     pub repeat: Option<Repeat>,
     /// Options to add; they replace nothing.
@@ -81,6 +83,7 @@ impl<'a> Copier<'a> {
         let top_clock = in_top().next().map_or(&meta.clock_name, |instance| &instance.clock_name);
 
         let mut writer = Writer::new(Settings {
+            compression: if options.uncompressed { Compression::None } else { Compression::Zstd },
             big_endian: meta.endian == Endian::Big,
             long_size: meta.kernel_long_size.into(),
             page_size: in_top().map(page_size).max().unwrap_or(4096),
