@@ -43,7 +43,10 @@ impl Registry {
     }
 
     pub fn task(&mut self, comm: &str, prio: i32) -> Task {
-        let pid = self.first_pid + self.tasks.len() as i32;
+        self.task_with_pid(comm, prio, self.first_pid + self.tasks.len() as i32)
+    }
+
+    fn task_with_pid(&mut self, comm: &str, prio: i32, pid: i32) -> Task {
         let task = Task { comm: comm[..comm.floor_char_boundary(COMM_LEN)].into(), pid, prio, out_of_band: false };
         self.tasks.push(task.clone());
         task
@@ -146,6 +149,8 @@ pub(crate) struct Casting<'a, 'r> {
     pub host: &'a Host,
     pub guest: &'a Guest,
     pub guest_index: usize,
+    /// A VMM creates its vCPU threads one after the other, from this id on.
+    pub first_tid: i32,
     pub on_host: &'r mut Registry,
     pub in_guest: &'r mut Registry,
     /// Gives a host CPU that nothing else uses.
@@ -177,7 +182,11 @@ impl<'a> Casting<'a, '_> {
         let seats = [Some(home), cpu_if(has(Cause::Migration))].into_iter().flatten().map(seat).collect();
         let prio = if has(Cause::RtThrottling) || has(Cause::FairServer) { 98 } else { PRIO_NORMAL };
         HostCast {
-            thread: self.on_host.task(&format!("CPU {guest_cpu}/KVM"), prio),
+            thread: self.on_host.task_with_pid(
+                &format!("CPU {guest_cpu}/KVM"),
+                prio,
+                self.first_tid + guest_cpu as i32,
+            ),
             seats,
             sender_seat,
             hwlat_seat,

@@ -88,7 +88,7 @@ impl Scenario {
     pub fn stream(&self, seed: u64, dir: &Path, ticks: &mut dyn FnMut(Tick)) -> Result<Run, Error> {
         self.check().map_err(Error::Scenario)?;
         let mut random = Random::new(seed);
-        let mut on_host = Registry::new(2000);
+        let mut on_host = Registry::new(200_000);
         let formats = events::formats(self.host.kernel, 300, |event, system| self.host_records(event, system));
         let clocks = Clocks::host(self.clock);
         let mut host = Recorder::new(dir.join("trace.dat"), random.next(), clocks, formats, &self.host.losses)?;
@@ -103,13 +103,14 @@ impl Scenario {
             let formats = events::formats(Kernel::V6_12, 700, |event, system| guest_records(guest, event, system));
             let (path, id) = (dir.join(format!("trace-{}.dat", guest.name.replace(['/', '\0'], "_"))), random.next());
             let mut file = guest.traced.then(|| Recorder::new(path, id, clocks, formats, &guest.losses)).transpose()?;
+            let first_tid = run.vcpu_tids.iter().flatten().last().map_or(2000, |last| last + 12);
             let mut in_guest = Registry::new(400);
             let (mut tids, mut exits) = (Vec::new(), BTreeMap::new());
 
             for guest_cpu in 0..guest.vcpus.len() as u32 {
                 let (on_host, in_guest, free_cpu) = (&mut on_host, &mut in_guest, &mut free_cpu);
-                let cast =
-                    Casting { host: &self.host, guest, guest_index, on_host, in_guest, free_cpu }.cast(guest_cpu);
+                let cast = Casting { host: &self.host, guest, guest_index, first_tid, on_host, in_guest, free_cpu }
+                    .cast(guest_cpu);
                 let out = Outputs { host: &mut host.trace, guest: file.as_mut().map(|it| &mut it.trace), ticks };
                 let counts = Machine::new(self, &cast, clocks, random.fork(), out).run();
                 for ((_, name), count) in Reason::all(self.host.vendor).zip(counts).filter(|&(_, count)| count > 0) {
