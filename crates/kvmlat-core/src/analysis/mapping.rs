@@ -81,6 +81,7 @@ impl Votes {
 
 /// Numbers the inferred threads, and gives each VM that lacks threads the group that fits it.
 pub(super) fn revise(vms: &mut Vec<VmPlan>, pass: &Pass<'_>, side: &HostSide<'_>) {
+    regroup(vms, &side.host);
     for vm in vms.iter_mut().filter(|vm| vm.inferred) {
         number(vm, &side.host, &pass.names);
     }
@@ -111,6 +112,27 @@ pub(super) fn revise(vms: &mut Vec<VmPlan>, pass: &Pass<'_>, side: &HostSide<'_>
             if index >= pass.guests.len() {
                 vm.threshold_ns = group.threshold_ns;
             }
+        }
+    }
+}
+
+/// Threads are grouped as they appear, so a VM's vCPU 1 can join an older VM before its own vCPU 0
+/// is seen. It belongs with the thread that was created last before it, if that has a lower id.
+fn regroup(vms: &mut [VmPlan], host: &Host) {
+    let id = |tid| host.find(tid).and_then(|index| host.vcpus[index].vcpu_id);
+    let inferred = vms.iter().enumerate().filter(|(_, vm)| vm.inferred);
+    let mut threads: Vec<_> =
+        inferred.flat_map(|(index, vm)| vm.threads.iter().map(move |&(cpu, tid)| (tid, cpu, index))).collect();
+    threads.retain(|&(tid, ..)| tid > 0);
+    threads.sort_unstable();
+    for next in 1..threads.len() {
+        let [(older, _, home), (tid, cpu, guessed)] = [threads[next - 1], threads[next]];
+        let skips_a_vm = home != guessed && vms[guessed].threads.iter().any(|&(_, other)| other < older);
+        let is_free = vms[home].threads.iter().all(|&(_, other)| id(other) != id(tid));
+        if skips_a_vm && is_free && id(older).is_some() && id(older) < id(tid) {
+            vms[guessed].threads.retain(|&(_, other)| other != tid);
+            vms[home].threads.push((cpu, tid));
+            threads[next].2 = home;
         }
     }
 }

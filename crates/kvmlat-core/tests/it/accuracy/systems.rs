@@ -221,3 +221,17 @@ fn each_exit_is_counted_once() {
         assert_eq!(counted.collect::<std::collections::BTreeMap<_, _>>(), trial.run.exits[0]);
     }
 }
+
+#[test]
+fn two_vms_with_close_threads_are_told_apart_whichever_vcpu_is_seen_first() {
+    for seed in 0..8 {
+        let mut scenario = intel().lasting(10 * MS).guest(|guest| guest.vcpu_map = false);
+        scenario.guests.push(Guest { vcpu_map: false, ..Guest::new("plc", [5, 6]) });
+        let trial = Trial::new(scenario, seed);
+        let vms = trial.found.report.vms.iter();
+        let mut tids: Vec<Vec<_>> = vms.map(|vm| vm.vcpus.iter().filter_map(|it| it.host_tid).collect()).collect();
+        tids.retain(|tids| !tids.is_empty());
+        tids.sort();
+        assert_eq!(tids, trial.run.vcpu_tids, "seed {seed}");
+    }
+}
