@@ -112,11 +112,18 @@ impl Hwlat {
 
     /// Gives to the hardware each piece that is some sample's best fit.
     pub fn claim(&mut self, pieces: &mut Vec<Piece>) {
+        let mut stall = 0..0;
         for index in (0..pieces.len()).rev() {
             let piece = pieces[index];
-            let Some(Range { start, end }) = Stretch::of(&piece).and_then(|stretch| self.stall_in(stretch)) else {
-                continue;
+            // The guest's time can be in several pieces with no event between them.
+            stall = match Stretch::of(&piece) {
+                Some(stretch) if stretch.unexplained && stall.start < piece.end && piece.end < stall.end => stall,
+                stretch => stretch.and_then(|stretch| self.stall_in(stretch)).unwrap_or_default(),
             };
+            let (start, end) = (stall.start.max(piece.start), stall.end.min(piece.end));
+            if start >= end {
+                continue;
+            }
             let owner = Owner { kind: Kind::Hardware, name: Name::HWLAT, detail: Name::NONE, ..piece.owner };
             let cuts =
                 [Piece { end: start, ..piece }, Piece { start, end, owner, ..piece }, Piece { start: end, ..piece }];
@@ -124,7 +131,7 @@ impl Hwlat {
         }
     }
 
-    /// The stall in `stretch`. One stall can be in the stretches of several vCPUs at once.
+    /// The stall that ends in `stretch`. One stall can be in the stretches of several vCPUs at once.
     fn stall_in(&mut self, stretch: Stretch) -> Option<Range<i64>> {
         let first = self.samples.partition_point(|sample| sample.logged <= stretch.start);
         self.samples.range_mut(first..).filter(|sample| sample.misfit(stretch).is_some()).find_map(|sample| {
@@ -132,7 +139,7 @@ impl Hwlat {
             let rank = |&rival: &Stretch| Some((sample.misfit(rival)?, sample.place(rival).end));
             let best = sample.stall_end.or_else(|| Some(self.stretches.iter().filter_map(rank).min()?.1));
             let stall_end = *sample.stall_end.insert(best.unwrap_or(stall.end));
-            ((stall_end - stall.end).abs() <= 2 * SLACK_NS).then_some(stall)
+            ((stall_end - stall.end).abs() <= 2 * SLACK_NS).then_some(stall.end - sample.ns..stall.end)
         })
     }
 }

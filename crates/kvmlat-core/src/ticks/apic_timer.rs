@@ -60,12 +60,17 @@ impl ApicTimer {
     }
 
     /// Notes when an hrtimer says that the deadline fell. The expiries that have no hrtimer may all
-    /// be late ones, which alone would relate the guest's TSC to the trace clock badly.
+    /// be late ones, which alone would give the TSC's offset or the divisor badly.
     pub(super) fn was_due(&mut self, ts: i64) {
-        if let Programmed::Deadline(deadline) = self.programmed
-            && let Some(ns) = self.ns(deadline)
-        {
-            self.tsc_offsets.observe_steady(ts, ns);
+        match self.programmed {
+            Programmed::Deadline(deadline) => _ = self.ns(deadline).map(|ns| self.tsc_offsets.observe_steady(ts, ns)),
+            Programmed::Count { from, count } => {
+                let misfit = |power: &usize| (from + (count << power) - ts).abs();
+                if let Some(power) = (0..8).min_by_key(misfit).filter(|power| misfit(power) <= MAX_ADVANCE_NS) {
+                    self.divisor_votes[power] += 1;
+                }
+            }
+            Programmed::Unknown => {}
         }
     }
 

@@ -174,8 +174,8 @@ impl EntryTicks {
                     vcpu.timer_fired(due, interrupt, event.cpu as u32);
                     if !timer.lateness_logged {
                         timer.apic.sample(due, 0);
-                        timer.apic.was_due(due);
                     }
+                    timer.apic.was_due(due);
                 }
                 vcpu.end_halt(event.ts);
                 timer.fired.get_or_insert(Fired {
