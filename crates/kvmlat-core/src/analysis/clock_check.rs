@@ -61,10 +61,13 @@ impl ClockCheck {
         *more = 0;
     }
 
+    /// Whether the events so far show no error.
+    pub fn is_exact(&self) -> bool {
+        self.outside * TOLERATED_ONE_IN <= self.inside + self.outside
+    }
+
     /// `None` if no event could be checked.
     pub fn error_ns(&self) -> Option<i64> {
-        let checked = self.inside + self.outside;
-        let beyond_holes = self.outside * TOLERATED_ONE_IN > checked;
-        (checked > 0).then(|| if beyond_holes { self.distances.percentile(0.999) } else { 0 })
+        (self.inside + self.outside > 0).then(|| if self.is_exact() { 0 } else { self.distances.percentile(0.999) })
     }
 }

@@ -16,8 +16,10 @@ use crate::ticks::{Found, Tick};
 use crate::timelines::{ClosedExit, HostNews};
 use crate::{Options, Recording};
 
-/// Events between two rounds of billing and trimming.
+/// Events between two rounds of billing, while the timelines are still in the processor's cache.
 const ROUND_EVENTS: u64 = 2_048;
+/// Events between two rounds of trimming. Old segments have left the cache, and read best in long runs.
+const TRIM_EVENTS: u64 = 16 * ROUND_EVENTS;
 /// The hard-interrupt, softirq and NMI bits of a record's flags.
 const INTERRUPT_FLAGS: u8 = 0x08 | 0x10 | 0x40;
 const HALT_SAMPLES: usize = 1_024;
@@ -138,7 +140,9 @@ impl<'a> Pass<'a> {
             events += 1;
             if events % ROUND_EVENTS == 0 {
                 self.settle(false);
-                self.trim();
+                if events % TRIM_EVENTS == 0 {
+                    self.trim();
+                }
                 progress(reader.bytes_read(), total_bytes);
                 if events >= limit || self.output.is_done() {
                     break false;
@@ -166,7 +170,7 @@ impl<'a> Pass<'a> {
         let event = event(record, side.host.system.now, what);
         side.host.apply(&event, &mut self.names);
         side.entry.apply(&event, &mut side.host);
-        match what {
+        match event.what {
             What::Hwlat { ns } => {
                 side.has_hwlat = true;
                 side.hwlat.add(event.cpu, event.ts, ns);
@@ -243,15 +247,11 @@ impl<'a> Pass<'a> {
         let guest = &mut self.guests[vm];
         let Some(what) = guest.decoder.decode(record, &mut self.names) else { return };
         let event = event(record, guest.system.now, what);
+        if let Some(side) = self.host.as_ref().filter(|_| guest.source.alignment == Alignment::Aligned) {
+            guest.witness(&event, side);
+        }
         guest.system.apply(&event);
         guest.ticks.apply(&event, &mut guest.system);
-        if let Some(side) = self.host.as_ref().filter(|_| guest.source.alignment == Alignment::Aligned) {
-            match guest.vcpu(event.cpu) {
-                Some(vcpu) => guest.clock.event(event.cpu, event.ts, &side.host.vcpus[vcpu]),
-                None if guest.vcpus.is_empty() => guest.votes.add(&event, &side.host),
-                None => {}
-            }
-        }
         while let Some(found) = self.guests[vm].ticks.found().pop() {
             let (Found::Tick(Tick { cpu, .. }) | Found::Unmeasurable { cpu, .. }) = found;
             let guest = &self.guests[vm];

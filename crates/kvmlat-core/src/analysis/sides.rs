@@ -6,7 +6,7 @@ use super::Source;
 use super::clock_check::ClockCheck;
 use super::mapping::Votes;
 use crate::billing::Hwlat;
-use crate::events::{Decoder, Name, Names};
+use crate::events::{Decoder, Event, Name, Names};
 use crate::ticks::{EntryTicks, GuestTicks};
 use crate::timelines::{Host, System};
 
@@ -101,6 +101,8 @@ pub(crate) struct GuestSide<'a> {
     pub votes: Votes,
     /// For each guest CPU, the index of the host's vCPU.
     pub(super) vcpus: Vec<Option<usize>>,
+    /// For each guest CPU, the timer interrupts that the host had seen it answer by its latest event.
+    answers: Vec<u64>,
     pub(super) decoder: Decoder<'a>,
 }
 
@@ -116,6 +118,7 @@ impl<'a> GuestSide<'a> {
             clock: ClockCheck::new(),
             votes: Votes::default(),
             vcpus: Vec::new(),
+            answers: Vec::new(),
             decoder: Decoder::new(file, false, names),
         }
     }
@@ -124,7 +127,31 @@ impl<'a> GuestSide<'a> {
         let cpu = cpu as usize;
         if cpu < tracedat::limits::CPUS {
             self.vcpus.resize(self.vcpus.len().max(cpu + 1), None);
+            self.answers.resize(self.vcpus.len(), 0);
             self.vcpus[cpu] = Some(vcpu);
+        }
+    }
+
+    /// Holds an event, before it is applied, against what the host has seen of its vCPU.
+    ///
+    /// A hole that begins and ends in idle leaves no mark in the guest's own trace. But the host sees
+    /// the guest take timer interrupts and answer them, which it cannot do without logging events.
+    #[inline]
+    pub(super) fn witness(&mut self, event: &Event<'_>, side: &HostSide<'_>) {
+        let Some(vcpu) = self.vcpu(event.cpu) else {
+            if self.vcpus.is_empty() {
+                self.votes.add(event, &side.host);
+            }
+            return;
+        };
+        self.clock.event(event.cpu, event.ts, &side.host.vcpus[vcpu]);
+        let answers = side.entry.timers().get(vcpu).map_or(0, |timer| timer.answers);
+        // One answer can be to the interrupt that the previous event was part of.
+        if answers - std::mem::replace(&mut self.answers[event.cpu], answers) > 1
+            && self.clock.is_exact()
+            && let Some(from) = self.system.cpu(event.cpu).last_ts
+        {
+            self.system.hole(event, from);
         }
     }
 

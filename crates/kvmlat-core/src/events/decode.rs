@@ -43,7 +43,7 @@ impl<'f> Decoder<'f> {
     }
 
     /// `None` if the event is not needed, or is too short for its fields.
-    #[inline]
+    #[inline(always)] // So that the event is built where it is used, and not copied there.
     pub fn decode<'p>(&mut self, record: &Record<'p>, names: &mut Names) -> Option<What<'p>> {
         let p = record.payload;
         let uint = |field: Field| field.uint(p);

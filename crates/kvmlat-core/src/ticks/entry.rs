@@ -13,7 +13,7 @@ use super::apic_timer::ApicTimer;
 use super::clock_offset::ClockOffsets;
 use super::pending::Pending;
 use super::{Found, Tick};
-use crate::events::{APIC_INITIAL_COUNT, Event, ExitClass, ExitCode, Hrtimer, Isa, Kvm, Touch, What};
+use crate::events::{APIC_INITIAL_COUNT, Event, ExitClass, ExitCode, Hrtimer, Isa, Kvm, MSR_TSC_DEADLINE, Touch, What};
 use crate::report::Series;
 use crate::timelines::{Host, Place, Vcpu};
 
@@ -35,6 +35,9 @@ pub(crate) struct GuestTimer {
     pub lateness_logged: bool,
     /// Expiries that the trace shows and gives no deadline for.
     pub undated: u64,
+    /// How often the guest has answered an expiry by setting the timer again.
+    pub answers: u64,
+    unanswered: bool,
     fired: Option<Fired>,
     /// The timer that the latest entry delivered, until KVM has had its chance to measure that.
     delivered: Option<(Fired, i64)>,
@@ -227,6 +230,9 @@ impl EntryTicks {
             }
             Kvm::Touch { touch, written: Some(value) } => {
                 timer.apic.write(touch, value, ts);
+                if touch == Touch::Msr(MSR_TSC_DEADLINE) || touch.apic_register() == Some(APIC_INITIAL_COUNT) {
+                    timer.answers += u64::from(std::mem::take(&mut timer.unanswered));
+                }
                 if std::mem::take(&mut timer.expired_by_write) {
                     accept(timer, vcpu, ts);
                 }
@@ -249,11 +255,11 @@ impl EntryTicks {
                 }
             }
             Kvm::TimerLateness { cycles } if !timer.skips_entries => {
-                timer.lateness_logged = true;
+                (timer.lateness_logged, timer.unanswered) = (true, true);
                 let Some(entry) = vcpu.last_entry else { return };
                 // Up to Linux 5.15 it is measured at the entry, and logged after the next exit.
-                let prompt =
-                    (host.logging.prompt_lateness || host.isa == Some(Isa::Vmx)) && vcpu.state.place == Place::Guest;
+                let may_be_prompt = host.logging.version.is_none() && host.isa == Some(Isa::Vmx);
+                let prompt = (host.logging.prompt_lateness || may_be_prompt) && vcpu.state.place == Place::Guest;
                 let measured = if prompt { ts } else { entry };
                 timer.apic.sample(measured, cycles);
                 let by_timer = timer.delivered.take().map(|(fired, _)| fired.due);
@@ -289,6 +295,7 @@ impl EntryTicks {
     fn deliver(&mut self, index: usize, vcpu: &Vcpu, ts: i64) {
         self.count_delivered(index);
         let timer = self.timer(index);
+        timer.unanswered |= timer.fired.is_some();
         match timer.fired.take() {
             Some(fired) if fired.since >= Some(vcpu.intact_since) => timer.delivered = Some((fired, ts)),
             Some(fired) if !(fired.unconfirmed && timer.apic.tsc_khz.is_some()) => {

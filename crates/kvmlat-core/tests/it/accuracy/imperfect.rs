@@ -68,6 +68,14 @@ fn holes_in_the_hosts_trace_make_no_spike() {
 }
 
 #[test]
+fn a_hole_in_the_guests_trace_that_only_the_host_reveals_makes_no_spike() {
+    let trial = Trial::new(intel().guest(|guest| guest.losses = losses(false)), 24);
+    assert_eq!(trial.found.spikes, []);
+    assert!(trial.found.complains_of(QualityCode::BrokenPairing));
+    assert_only_true_ticks(&trial, Series::Thread, "Unflagged holes in the guest's trace");
+}
+
+#[test]
 fn a_late_hwlat_sample_explains_its_own_stall() {
     let stalls = Cause::Hwlat.lasting(300 * US..=700 * US).every(25 * MS);
     let scenario = intel().host(|host| host.hwlat_delay_ns = 20 * MS).with(stalls);
