@@ -3,6 +3,7 @@
 mod answer;
 mod events;
 mod machine;
+mod steps;
 mod story;
 
 use kvmlat_core::report::{Report, Role, Severity, Vm};
@@ -81,7 +82,7 @@ fn time(ns: Option<i64>) -> String {
 
 /// An owner in a table: its name, and what is known beyond that.
 fn owner(name: &str, detail: Option<&str>, sender: Option<&str>) -> String {
-    let sender = sender.map(|sender| format!("sent by {sender}"));
-    let extras: Vec<_> = detail.into_iter().chain(sender.as_deref()).collect();
-    if extras.is_empty() { name.into() } else { format!("{name}: {}", extras.join(", ")) }
+    let (detail, sender) =
+        (detail.map(|detail| format!(": {detail}")), sender.map(|sender| format!(", sent by {sender}")));
+    format!("{name}{}{}", detail.unwrap_or_default(), sender.unwrap_or_default())
 }

@@ -1,14 +1,12 @@
 //! One spike as a timeline of host and guest.
 
 use kvmlat_core::report::{Advice, Kind, Part, Report, Severity, Vm};
-use kvmlat_core::story::{Lane, Step, Story, Track};
-use kvmlat_core::units::{count, counted, duration, instant};
+use kvmlat_core::story::{Lane, Story, Track};
+use kvmlat_core::units::{count, duration, instant};
 
-use super::{answer, machine, owner};
+use super::{answer, machine, steps};
 use crate::terminal::{BAD, Page, WARN};
 
-/// Steps listed. A longer story keeps its longest steps, and sums the runs between them.
-const STEPS: usize = 30;
 const LANE_WIDTH: i64 = 80;
 
 /// The story of the first VM's spike with this number.
@@ -22,7 +20,7 @@ pub fn story(report: &Report, number: usize, story: &Story) -> String {
     page.gap();
     lanes(&mut page, story);
     page.heading("Timeline, from the deadline");
-    page.table(&[">at", ">for", "<stage", "<kind", "what"], steps(story));
+    page.table(&[">at", ">for", "<stage", "<kind", "what"], steps::rows(story));
     answer::bill(&mut page, &story.spike);
     let answers = |advice: &Advice, part: &Part| {
         let same_work = part.kind == Kind::HostTask && (part.detail.is_some() || advice.detail.is_some());
@@ -115,27 +113,4 @@ fn lanes(page: &mut Page, story: &Story) {
 
 fn letter(index: usize) -> char {
     ('a'..='z').chain('A'..='Z').nth(index).unwrap_or('?')
-}
-
-fn steps(story: &Story) -> Vec<Vec<String>> {
-    let length = |step: &Step| step.end_ns - step.start_ns;
-    let mut ranked: Vec<_> = (0..story.steps.len()).collect();
-    ranked.sort_by_key(|&index| -length(&story.steps[index]));
-    ranked.truncate(if ranked.len() > STEPS { STEPS / 2 } else { STEPS });
-    let steps: Vec<_> = story.steps.iter().enumerate().map(|(index, step)| (ranked.contains(&index), step)).collect();
-    let row = |run: &[(bool, &Step)]| {
-        let (first, last) = (run[0].1, run[run.len() - 1].1);
-        let times =
-            [format!("+{}", duration(first.start_ns - story.spike.due_ns)), duration(last.end_ns - first.start_ns)];
-        let what = match run {
-            [_] => [
-                first.stage.as_str().into(),
-                first.kind.as_str().into(),
-                owner(&first.name, first.detail.as_deref(), None),
-            ],
-            _ => [String::new(), String::new(), counted(run.len() as u64, "short step")],
-        };
-        times.into_iter().chain(what).collect()
-    };
-    steps.chunk_by(|(a, _), (b, _)| !a && !b).map(row).collect()
 }
