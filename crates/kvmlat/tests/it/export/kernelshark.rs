@@ -79,16 +79,22 @@ fn open_and_quit(trace: &Path, session: &Path, flags: &[&str]) -> Value {
     command.envs([("DISPLAY", &*display), ("LIBGL_ALWAYS_SOFTWARE", "1"), ("SUDO_UID", NOBODY), ("SUDO_GID", NOBODY)]);
     let mut export = Running(command.env("KS_USER_CACHE_DIR", cache).stdout(Stdio::null()).spawn().unwrap());
 
+    let windows = |name: &str, actions: &[&str]| {
+        let mut xdotool = Command::new("xdotool");
+        xdotool.env("DISPLAY", &display).args(["search", "--onlyvisible", "--name", name]).args(actions);
+        String::from_utf8(xdotool.output().unwrap().stdout).unwrap()
+    };
     let started = Instant::now();
     while export.0.try_wait().unwrap().is_none() {
-        assert!(started.elapsed() < Duration::from_secs(120), "KernelShark does not quit");
+        assert!(started.elapsed() < Duration::from_secs(120), "KernelShark does not finish loading");
+        // It crashes if told to quit while it loads. It has loaded once the main window has the
+        // session's size and the progress window, which has no space in its name, is gone.
+        if windows("Kernel Shark", &["getwindowgeometry"]).contains("1400x900")
+            && windows("KernelShark", &[]).is_empty()
+        {
+            windows("Kernel Shark", &["windowfocus", "key", "ctrl+q"]);
+        }
         std::thread::sleep(Duration::from_secs(1));
-        // Without a window manager, nothing else gives the window the keyboard.
-        Command::new("xdotool")
-            .args(["search", "--onlyvisible", "--name", "Kernel Shark", "windowfocus", "key", "ctrl+q"])
-            .env("DISPLAY", &display)
-            .status()
-            .unwrap();
     }
     assert!(export.0.wait().unwrap().success());
     read_json(&cache.join("lastsession.json"))
