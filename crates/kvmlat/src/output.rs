@@ -60,6 +60,7 @@ impl std::fmt::Display for ClosedPipe {
 }
 
 /// Streams unstyled output that is too long to hold in memory to stdout.
+#[cfg_attr(not(feature = "polars"), allow(dead_code, reason = "`query` needs the feature"))]
 pub fn stream(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let mut stdout = BufWriter::new(io::stdout().lock());
     write(&mut stdout).and_then(|()| Ok(stdout.flush()?)).map_err(|error| {

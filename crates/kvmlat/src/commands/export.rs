@@ -108,6 +108,9 @@ impl Args {
         if self.open && self.to != To::Kernelshark {
             bail!("--open starts KernelShark, so it needs --to kernelshark");
         }
+        if self.to == To::Kernelshark && self.output.extension().is_none_or(|ending| ending != "json") {
+            bail!("KernelShark opens only sessions whose name ends in .json; give -o such a name");
+        }
         if !self.chart.is_empty() && !draws {
             bail!("--chart needs --to svg or --to png");
         }

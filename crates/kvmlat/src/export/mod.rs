@@ -47,9 +47,9 @@ impl Target<'_> {
     }
 }
 
-/// Repeats the report's gravest findings on stderr, since an export has no place for them.
+/// Repeats the report's warnings on stderr, since an export has no place for them.
 pub fn warn_of_quality(report: &Report) {
-    for finding in report.quality.iter().filter(|finding| finding.severity == Severity::Severe) {
+    for finding in report.quality.iter().filter(|finding| finding.severity != Severity::Note) {
         terminal::warn(&finding.message);
     }
 }

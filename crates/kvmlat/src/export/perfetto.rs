@@ -7,12 +7,13 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kvmlat_core::report::{Kind, Part, Report, Spike};
 use kvmlat_core::rows::{Sink, TickRow};
 use kvmlat_core::story::{Span, Track};
 use kvmlat_core::{Analysis, units};
 use serde_json::{Value, json};
+use tracedat::Unit;
 
 use super::{Chosen, Target};
 use crate::chart::track_name;
@@ -26,12 +27,19 @@ const MARGIN_NS: i64 = 10_000_000;
 
 /// Writes the whole recording, or the moments around the chosen spike.
 pub fn write(analysis: &Analysis, chosen: Option<&Chosen>, target: Target<'_>) -> Result<()> {
+    let mut streams = analysis.host_stream().into_iter().chain(analysis.guest_stream(0));
+    if let Some(stream) = streams.find(|stream| stream.clock.unit() != Unit::Nanoseconds) {
+        bail!(
+            "the timestamps of {} are not nanoseconds, and Perfetto would show them as such; for raw cycles, pass --tsc-khz",
+            stream.file.path().display()
+        );
+    }
     let window = chosen.map_or(i64::MIN..=i64::MAX, |chosen| {
         let margin = chosen.spike.latency_ns.max(MARGIN_NS);
         chosen.spike.due_ns.saturating_sub(margin)..=chosen.end_ns().saturating_add(margin)
     });
     output::write_file(target.path, target.force, |file| {
-        let mut events = Events::start(analysis.report(), window, &mut *file);
+        let mut events = Events::start(analysis, window, &mut *file);
         analysis.replay(&mut events);
         events.result?;
         Ok(file.write_all(b"\n]}\n")?)
@@ -61,12 +69,15 @@ struct Events<'a, W> {
 }
 
 impl<'a, W: Write> Events<'a, W> {
-    fn start(report: &'a Report, window: RangeInclusive<i64>, mut file: W) -> Self {
+    fn start(analysis: &'a Analysis, window: RangeInclusive<i64>, mut file: W) -> Self {
+        let report = analysis.report();
         let process = |pid, name: &str| json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}});
         let result = write!(file, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}", process(HOST_PID, "Host"));
         let mut events = Self { report, window, file, result, tids: HashMap::new(), lanes: HashMap::new() };
         for (index, vm) in report.vms.iter().enumerate() {
-            events.put(format_args!("{}", process(pid_of(index), &format!("VM {}", plain(&vm.name)))));
+            let has_both = analysis.host_stream().is_some() && analysis.guest_stream(index).is_some();
+            let caveat = if has_both && !vm.merged { " (its clock is not aligned with the host's)" } else { "" };
+            events.put(format_args!("{}", process(pid_of(index), &format!("VM {}{caveat}", plain(&vm.name)))));
         }
         events
     }
@@ -88,9 +99,11 @@ impl<'a, W: Write> Events<'a, W> {
         }
         let tid = pid_of(self.report.vms.len()) + self.tids.len();
         self.tids.insert(row, tid);
+        // Perfetto appends the id, so no name ends in a number.
         let name = match row {
-            Row::Track(track) => track_name(track),
-            Row::Spikes { vcpu, .. } => format!("Spikes of vCPU {vcpu}"),
+            Row::Track(track @ Track::Vcpu { .. }) => track_name(track) + " state",
+            Row::Track(track) => track_name(track) + " tasks",
+            Row::Spikes { vcpu, .. } => format!("vCPU {vcpu} spikes"),
         };
         let event = json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}});
         self.put(format_args!("{event}"));
@@ -116,7 +129,7 @@ impl<W: Write> Sink for Events<'_, W> {
         if tick.headline && self.window.contains(&tick.due_ns) {
             let (pid, ts, vcpu, us) = (pid_of(tick.vm), Micros(tick.due_ns), tick.vcpu, Micros(tick.latency_ns));
             self.put(format_args!(
-                r#"{{"ph":"C","pid":{pid},"ts":{ts},"name":"Latency of vCPU {vcpu}","args":{{"µs":{us}}}}}"#
+                r#"{{"ph":"C","pid":{pid},"ts":{ts},"name":"vCPU {vcpu} latency","args":{{"µs":{us}}}}}"#
             ));
         }
     }

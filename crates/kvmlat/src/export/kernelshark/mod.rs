@@ -24,6 +24,8 @@ use crate::{output, terminal};
 const MOST_CULPRITS: usize = 2;
 /// The view reaches back to marker A only within this many times the spike's length.
 const FURTHEST_MARKER: i64 = 4;
+/// KernelShark needs a nanosecond per pixel.
+const NARROWEST_VIEW_NS: i64 = 2_000;
 
 /// One trace as KernelShark will load it.
 struct Loaded {
@@ -46,9 +48,6 @@ pub fn write(analysis: &Analysis, chosen: Option<&Chosen>, target: Target<'_>) -
         bail!("the recording has no events, and KernelShark crashes on an empty trace");
     };
     let mut written: Vec<_> = plan.iter().filter_map(|step| Some(step.3.as_ref()?.1.clone())).collect();
-    if !written.is_empty() && target.path.starts_with("/dev") && !target.path.starts_with("/dev/shm") {
-        bail!("this session needs copies of the traces beside it; give -o a file in a directory");
-    }
     target.check(analysis, &written)?;
 
     let mut loaded = Vec::new();
@@ -138,19 +137,22 @@ impl Loaded {
     }
 }
 
-fn overview<'a>(vm: Option<&Vm>, loaded: &'a [Loaded], range: (i64, i64)) -> Session<'a> {
+fn overview<'a>(vm: Option<&Vm>, loaded: &'a [Loaded], (first, last): (i64, i64)) -> Session<'a> {
     let vcpus = vm.map_or(&[][..], |vm| &vm.vcpus);
+    let paired = vcpus.iter().filter(|_| loaded.len() == 2);
+    let combos: Vec<_> = paired.filter_map(|vcpu| Some((vcpu.vcpu, vcpu.host_tid?))).collect();
     let source = |trace: &'a Loaded| {
         let mut cpus: Vec<_> = vcpus.iter().flat_map(|vcpu| &vcpu.host_cpus).copied().collect();
         if !trace.is_host || cpus.is_empty() {
             cpus = trace.file.meta().instances.iter().flat_map(|instance| &instance.cpus).copied().collect();
         }
+        cpus.retain(|&cpu| trace.is_host || combos.iter().all(|combo| combo.0 != cpu));
         cpus.sort_unstable();
         cpus.dedup();
         trace.source(cpus, Vec::new())
     };
-    let combos = vcpus.iter().filter_map(|vcpu| Some((vcpu.vcpu, vcpu.host_tid?))).filter(|_| loaded.len() == 2);
-    Session { sources: loaded.iter().map(source).collect(), combos: combos.collect(), range, markers: [None, None] }
+    let range = (first, last.max(first.saturating_add(NARROWEST_VIEW_NS)));
+    Session { sources: loaded.iter().map(source).collect(), combos, range, markers: [None, None] }
 }
 
 fn around<'a>(vm: &Vm, chosen: &Chosen, loaded: &'a [Loaded]) -> Session<'a> {
@@ -170,8 +172,7 @@ fn around<'a>(vm: &Vm, chosen: &Chosen, loaded: &'a [Loaded]) -> Session<'a> {
     let furthest = spike.due_ns.saturating_sub(spike.latency_ns.saturating_mul(FURTHEST_MARKER));
     let from =
         markers[0].map(|marker| marker.ts).filter(|ts| (furthest..spike.due_ns).contains(ts)).unwrap_or(spike.due_ns);
-    // KernelShark needs a range of at least a nanosecond per pixel.
-    let margin = (chosen.end_ns().saturating_sub(from) / 6).max(2_000);
+    let margin = (chosen.end_ns().saturating_sub(from) / 6).max(NARROWEST_VIEW_NS);
     let range = (from.saturating_sub(margin).max(0), chosen.end_ns().saturating_add(margin));
 
     let combos: Vec<_> =

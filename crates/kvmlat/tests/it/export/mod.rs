@@ -117,7 +117,8 @@ fn sum(objects: &Value, key: &str) -> i64 {
 #[test]
 fn flags_that_do_not_fit_the_format_are_refused_before_anything_is_written() {
     let bench = Bench::of(&troubled());
-    let cases: [(&str, &[&str], &str); 5] = [
+    let cases: [(&str, &[&str], &str); 6] = [
+        ("kernelshark", &[], "ends in .json"),
         ("svg", &["--open"], "needs --to kernelshark"),
         ("csv", &["--chart", "exits"], "needs --to svg"),
         ("csv", &["--spike", "1"], "--spike does not apply"),

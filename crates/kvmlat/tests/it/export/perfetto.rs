@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use kvmlat_sim::{Scenario, TraceClock};
 use serde_json::Value;
 
-use super::{Bench, hostile, int, list, read_json, troubled};
+use super::{Bench, hostile, int, list, read, read_json, refusal, troubled};
 
 type Slice = (i64, i64, String);
 
@@ -41,9 +42,9 @@ fn there_are_tracks_for_host_vcpu_guest_and_spikes_and_none_overlaps_itself() {
     let worst = &vm["spikes"][0];
     let (due, end) = (int(&worst["due_ns"]), int(&worst["due_ns"]) + int(&worst["latency_ns"]));
     let has = |track: &str, label: &str| slices_of(&tracks, track).iter().any(|slice| slice.2.contains(label));
-    assert!(has(&format!("Host CPU {}", worst["host_cpu"]), "hog"));
-    assert!(has("vCPU 0", "HLT") && has("Guest CPU 0", "cyclictest"));
-    let spikes = slices_of(&tracks, "Spikes of vCPU 0");
+    assert!(has(&format!("Host CPU {} tasks", worst["host_cpu"]), "hog"));
+    assert!(has("vCPU 0 state", "HLT") && has("Guest CPU 0 tasks", "cyclictest"));
+    let spikes = slices_of(&tracks, "vCPU 0 spikes");
     assert_eq!(spikes.len() as i64, int(&vm["latency"][0]["over_threshold"]));
     assert!(spikes.iter().any(|spike| (spike.0, spike.1) == (due, end) && spike.2.ends_with("host task hog")));
     let counters = list(&trace["traceEvents"]).iter().filter(|event| event["ph"] == "C");
@@ -54,15 +55,26 @@ fn there_are_tracks_for_host_vcpu_guest_and_spikes_and_none_overlaps_itself() {
 fn a_chosen_spike_keeps_ten_milliseconds_on_each_side() {
     let bench = Bench::of(&troubled());
     let worst = &bench.vm(&[])["spikes"][0];
-    let vcpu = slices_of(&tracks(&read_json(&bench.export("perfetto", "out.json", &["--spike", "1"]))), "vCPU 0");
+    let vcpu = slices_of(&tracks(&read_json(&bench.export("perfetto", "out.json", &["--spike", "1"]))), "vCPU 0 state");
     let expected = (int(&worst["due_ns"]) - 10_000_000, int(&worst["due_ns"]) + int(&worst["latency_ns"]) + 10_000_000);
     assert_eq!((vcpu[0].0, vcpu[vcpu.len() - 1].1), expected);
 }
 
 #[test]
+fn clocks_that_would_mislead_are_named_or_refused() {
+    let unaligned = Bench::of(&troubled().guest(|guest| guest.time_sync = false));
+    assert!(read(&unaligned.export("perfetto", "out.json", &[])).contains("VM rt (its clock is not aligned"));
+
+    let bare = troubled().host(|host| host.only_entry_and_exit = true).guest(|guest| guest.traced = false);
+    let cycles = Bench::of(&Scenario { clock: TraceClock::RawCycles, ..bare });
+    assert!(refusal(cycles.try_export("perfetto", "out.json", &[])).contains("--tsc-khz"));
+    cycles.export("perfetto", "out.json", &["--tsc-khz", "2918400"]);
+}
+
+#[test]
 fn names_stay_text() {
     let tracks = tracks(&read_json(&Bench::of(&hostile()).export("perfetto", "out.json", &[])));
-    let spikes = slices_of(&tracks, "Spikes of vCPU 0");
+    let spikes = slices_of(&tracks, "vCPU 0 spikes");
     for name in ["<script>", "=1+1", r"\u{1b}[2J\u{7}red"] {
         assert!(spikes.iter().any(|spike| spike.2.ends_with(name)), "{name}");
     }
