@@ -79,7 +79,7 @@ fn a_long_table_has_several_row_groups_and_an_empty_one_has_its_columns() {
 #[test]
 fn names_are_values_and_never_sql_formulas_or_escape_codes() {
     let bench = Bench::of(&hostile());
-    let sql = "SELECT name FROM spikes GROUP BY name ORDER BY MIN(due_ns)";
+    let sql = "SELECT name FROM spikes ORDER BY due_ns";
     assert_eq!(answer(&bench.trace, sql), json!(HOSTILE.map(|name| json!({"name": name}))));
     query(&bench.trace, sql, "text").stdout("name\n<script>\n=1+1\n\\u{1b}[2J\\u{7}red\n' OR 1=1; --\n");
     query(&bench.trace, sql, "csv").stdout("name\n<script>\n'=1+1\n\\u{1b}[2J\\u{7}red\n' OR 1=1;' --\n");
