@@ -78,7 +78,9 @@ impl<'a> Source<'a> {
         if bytes.starts_with(b"PK\x03\x04") {
             bail!("it is a workbook or a zip file; save the samples as CSV");
         }
-        if !bytes.contains(&b'\n') && bytes.contains(&0) {
+        // A serial console leaves a stray NUL in a log, and UTF-16 has many.
+        let is_utf16 = bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff");
+        if !is_utf16 && bytes.iter().filter(|&&byte| byte < b'\x07').count() > 8 + bytes.len() / 100 {
             bail!(logs::Error::Unrecognised);
         }
         if reader.take(LARGEST_LOG).read_to_end(&mut bytes)? as u64 == LARGEST_LOG {

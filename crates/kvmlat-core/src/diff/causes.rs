@@ -240,6 +240,9 @@ impl Causes {
                 pair.factor,
             );
             change.trend = match change.trend {
+                Trend::New if self.alike && cause.base.is_none() && cause.later_than(pair.threshold_ns) > 0 => {
+                    Trend::New
+                }
                 _ if !self.counted_alike => Trend::Unknown,
                 Trend::New if cause.base.is_some() => Trend::Grown,
 

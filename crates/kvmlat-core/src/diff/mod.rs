@@ -138,7 +138,7 @@ pub fn diff(base: &Run, new: &Run, threshold_ns: Option<i64>, budget: &Budget) -
 
 /// The threshold that `base` sets for a comparison.
 pub fn threshold(base: &Run) -> i64 {
-    match (base.vm(), base.p50_ns.or(base.mean_ns)) {
+    match (base.vm().filter(|vm| vm.threshold_ns > 0), base.p50_ns.or(base.mean_ns)) {
         (Some(vm), _) => vm.threshold_ns,
         (None, Some(median)) if median > LOG_THRESHOLD_NS && base.measures != Measure::Hardware => 5 * median,
         (None, _) => LOG_THRESHOLD_NS,

@@ -142,6 +142,8 @@ impl Run {
                 [run.min_ns, run.mean_ns, run.max_ns, run.stdev_ns] =
                     [series.min_ns, series.mean_ns, series.max_ns, series.stdev_ns].map(Some);
                 [run.p50_ns, run.p99_ns, run.p999_ns] = [series.p50_ns, series.p99_ns, series.p999_ns].map(Some);
+                // A report without this key reads as 0, which would pass any limit.
+                run.p999_ns = run.p999_ns.filter(|&ns| ns >= series.p99_ns);
                 run.histogram.clone_from(&series.histogram);
                 run.maxima = vm.blocks.iter().map(|block| (block.0 > 0).then_some(block.3)).collect();
                 run.window_ns = vm.duration_ns.checked_div(vm.blocks.len() as i64).filter(|&ns| ns > 0);
