@@ -104,14 +104,15 @@ fn open_and_quit(trace: &Path, session: &Path, flags: &[&str]) -> Value {
 #[ignore = "needs KernelShark, Xvfb and the recordings beside the checkout"]
 fn kernelshark_opens_on_the_worst_spike_of_real_recordings() {
     let cases = [
-        ("public/salamander", "50us", "irq_vectors/local_timer_entry", false),
-        ("lab/host-task", "25ms", "sched/sched_switch", false),
-        ("lab/lost-events", "25ms", "sched/sched_switch", true),
+        (shared("public/salamander"), "50us", "irq_vectors/local_timer_entry", false),
+        (shared("lab/host-task"), "25ms", "sched/sched_switch", false),
+        (shared("lab/lost-events"), "25ms", "sched/sched_switch", true),
+        (repo("traces/kworker"), "25ms", "sched/sched_switch", false),
     ];
     for (recording, threshold, delivery, after_losses) in cases {
         // KernelShark runs as another user, who may not be able to reach the checkout.
         let dir = open_directory();
-        for file in fs::read_dir(shared(recording)).unwrap().map(Result::unwrap) {
+        for file in fs::read_dir(&recording).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
         }
         let (trace, path, flags) =
@@ -123,10 +124,10 @@ fn kernelshark_opens_on_the_worst_spike_of_real_recordings() {
         for part in
             ["/Markers/markA", "/Markers/markB", "/ComboPlots", "/data streams/0/CPUPlots", "/data streams/0/TaskPlots"]
         {
-            assert_eq!(saved.pointer(part), session.pointer(part), "{recording}: {part}");
+            assert_eq!(saved.pointer(part), session.pointer(part), "{recording:?}: {part}");
         }
         let losses = assert_markers(&path, &report(&trace, &flags)["vms"][0]["spikes"][0], delivery);
-        assert_eq!(losses > 0, after_losses, "{recording}");
+        assert_eq!(losses > 0, after_losses, "{recording:?}");
     }
 }
 
