@@ -6,6 +6,8 @@
 #[cfg(feature = "polars")]
 mod batch;
 #[cfg(feature = "polars")]
+mod dialect;
+#[cfg(feature = "polars")]
 mod parquet;
 #[cfg(feature = "polars")]
 mod sql;

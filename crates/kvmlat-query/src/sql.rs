@@ -8,7 +8,7 @@ use polars::prelude::{AnyValue, DataFrame, IntoLazy};
 use polars::sql::SQLContext;
 
 use crate::batch::Batch;
-use crate::{Error, Schema, Value};
+use crate::{Error, Schema, Value, dialect};
 
 /// A statement, and the rows so far of the tables that it may read.
 pub struct Query {
@@ -19,6 +19,7 @@ pub struct Query {
 impl Query {
     /// Checks `sql` against the schemas, so that a mistake shows before any row is read.
     pub fn new(sql: &str, schemas: &[Schema]) -> Result<Self, Error> {
+        let sql = &dialect::adapt(sql).unwrap_or_else(|| sql.into());
         let empty = schemas.iter().map(|&schema| (schema, Batch::new(schema, |_| true)));
         guarded(|| Ok(context(empty)?.execute(sql)?.collect_schema()?))?;
 

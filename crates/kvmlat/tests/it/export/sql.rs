@@ -86,6 +86,16 @@ fn names_are_values_and_never_sql_formulas_or_escape_codes() {
 }
 
 #[test]
+fn aggregates_need_no_names_to_be_selected_or_sorted_by() {
+    let bench = Bench::of(&troubled());
+    let row = |exit: &Value| json!({"reason": exit["reason"], "count(*)": exit["count"], "MAX(duration_ns)": exit["max_ns"], "SUM(duration_ns)": exit["total_ns"]});
+    let sql = "SELECT reason, count(*), MAX(duration_ns), SUM(duration_ns) FROM exits GROUP BY reason ORDER BY COUNT(*) DESC LIMIT 2;";
+    assert_eq!(answer(&bench.trace, sql), list(&bench.vm(&[])["exits"])[..2].iter().map(row).collect::<Value>());
+    let quoted = r#"SELECT 'it''s "so"' AS a, 'it''s "so"' FROM spikes LIMIT 1"#;
+    assert_eq!(answer(&bench.trace, quoted), json!([{"a": "it's \"so\"", "'it''s \"so\"'": "it's \"so\""}]));
+}
+
+#[test]
 fn leaving_out_unnamed_columns_changes_no_answer() {
     let bench = Bench::of(&troubled());
     let count = |rows: &str| answer(&bench.trace, &format!("SELECT COUNT(*) AS n FROM ({rows}) AS t"));
