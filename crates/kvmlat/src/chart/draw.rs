@@ -4,7 +4,7 @@ use anyhow::Result;
 use plotters::prelude::{BitMapBackend, DrawingBackend, SVGBackend};
 
 use super::canvas::{Align, At, Canvas, SCALE, text_width};
-use super::{Figure, Format, Ink, Layer, Point, Shape};
+use super::{Figure, Format, Ink, Layer, Point, Shape, Symbol};
 use crate::terminal::plain;
 
 // Lengths are in points.
@@ -86,7 +86,7 @@ struct Frame<'a> {
     top: f64,
     bottom: f64,
     /// The legend. A key without a symbol stands for the dashed line.
-    keys: Vec<(At, Option<(Ink, Shape)>, String)>,
+    keys: Vec<(At, Option<Symbol>, String)>,
 }
 
 impl<'a> Frame<'a> {

@@ -27,6 +27,9 @@ use crate::output;
 /// A place in a plot. Both parts run from 0 to 1, from the bottom left.
 pub type Point = (f64, f64);
 
+/// A shape in a colour.
+pub type Symbol = (Ink, Shape);
+
 /// One chart. Its strings may come from a trace; whoever draws it escapes them.
 #[derive(Debug, Clone)]
 pub struct Figure {
@@ -44,7 +47,7 @@ pub struct Figure {
 
 impl Figure {
     /// The whole legend: each symbol's key, then one without a symbol for each [`Layer::Level`].
-    pub fn keys(&self) -> impl Iterator<Item = (Option<(Ink, Shape)>, &str)> {
+    pub fn keys(&self) -> impl Iterator<Item = (Option<Symbol>, &str)> {
         let levels = self.layers.iter().filter_map(|layer| match layer {
             Layer::Level(_, label) => Some((None, label.as_str())),
             _ => None,
