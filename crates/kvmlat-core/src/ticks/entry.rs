@@ -49,6 +49,8 @@ pub(crate) struct GuestTimer {
     /// The latest entry that was logged, and whether any has not been.
     logged_entry: Option<i64>,
     skips_entries: bool,
+    /// Whether lateness has been logged in guest time, which only kernels that log every entry do.
+    measures_at_entry: bool,
 }
 
 /// Without APICv, an entry delivers the timer only if KVM injects it, which it cannot while the
@@ -283,7 +285,10 @@ impl EntryTicks {
         let timer = self.timer(index);
         match (what, vcpu.last_entry) {
             (Kvm::Entry { .. }, entry) => timer.logged_entry = entry,
-            (Kvm::Exit { .. }, Some(entry)) if timer.logged_entry != Some(entry) => {
+            (Kvm::TimerLateness { .. }, _) if vcpu.state.place == Place::Guest => {
+                (timer.measures_at_entry, timer.skips_entries) = (true, false);
+            }
+            (Kvm::Exit { .. }, Some(entry)) if timer.logged_entry != Some(entry) && !timer.measures_at_entry => {
                 (timer.skips_entries, timer.lateness_logged) = (true, false);
                 self.deliver(index, vcpu, entry);
             }

@@ -76,3 +76,12 @@ fn a_recording_from_hardware_agrees_with_an_independent_reader() {
         assert_eq!([spike.due_ns, spike.latency_ns, spike.parts[0].ns], expected);
     }
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn holes_in_a_host_trace_from_hardware_make_no_latency() {
+    let found = Findings::of(&[data("public/text/intel-host-report.txt")], &Options::default());
+    let worst = found.report.vms[0].headline().unwrap().max_ns;
+    println!("the worst entry latency is {worst} ns");
+    assert!((worst - 187 * US).abs() <= 10 * US, "{worst}");
+}
