@@ -1,4 +1,4 @@
-//! The tables that the HTML and Markdown reports share, as unescaped text.
+//! The tables and statements that the reports share, as unescaped text.
 
 use kvmlat_core::report::{Advice, Cause, Kind, Part, Report, Role, Spike, Split, Vm};
 use kvmlat_core::units::{count, duration, instant, percent};
@@ -74,7 +74,9 @@ pub fn advice_for<'a>(vm: &'a Vm, part: &Part) -> Option<&'a Advice> {
 
 /// The labelled statements of one piece of advice.
 pub fn statements(advice: &Advice) -> Vec<(&'static str, String)> {
-    let remaining = advice.worst_without_ns.map(|ns| format!("The worst tick would be about {} late.", duration(ns)));
+    let remaining = advice
+        .worst_without_ns
+        .map(|ns| format!("The worst tick would be about {} late, or less (an estimate).", duration(ns)));
     let mut lines = vec![
         ("Evidence", Some(advice.evidence.clone())),
         ("Change", Some(advice.change.clone())),

@@ -6,6 +6,7 @@ use kvmlat_core::report::{Advice, Bin, Cause, Kind, Part, Spike, Split, Vm};
 use kvmlat_core::units::{count, counted, duration, instant, percent};
 
 use super::owner;
+use crate::render::sheets;
 use crate::terminal::{BOLD, Page};
 
 const SERIES: usize = 6;
@@ -213,18 +214,8 @@ pub(super) fn advice(page: &mut Page, advice: &[&Advice]) {
             page.gap();
         }
         page.styled(BOLD, &format!("  {number}. "), &advice.title);
-        page.paragraph("     Seen    ", &advice.evidence);
-        page.paragraph("     Change  ", &advice.change);
-        advice.current.iter().for_each(|current| page.paragraph("     Now     ", current));
-        advice.cost.iter().for_each(|cost| page.paragraph("     Cost    ", cost));
-        if let Some(worst) = advice.worst_without_ns {
-            page.paragraph(
-                "     Gain    ",
-                &format!("Without it the worst latency would be about {} or less (an estimate).", duration(worst)),
-            );
-        }
-        for candidate in &advice.candidates {
-            page.paragraph("     Maybe   ", &format!("{}: {}", candidate.title, candidate.check));
+        for (label, statement) in sheets::statements(advice) {
+            page.paragraph(&format!("     {label:<13}"), &statement);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! One spike as a timeline of host and guest.
 
-use kvmlat_core::report::{Advice, Kind, Part, Report, Severity, Vm};
+use kvmlat_core::report::{Report, Severity, Vm};
 use kvmlat_core::story::{Lane, Story, Track};
 use kvmlat_core::units::{count, duration, instant};
 
 use super::{answer, machine, steps};
+use crate::render::sheets;
 use crate::terminal::{BAD, Page, WARN};
 
 const LANE_WIDTH: i64 = 80;
@@ -22,15 +23,8 @@ pub fn story(report: &Report, number: usize, story: &Story) -> String {
     page.heading("Timeline, from the deadline");
     page.table(&[">at", ">for", "<stage", "<kind", "what"], steps::rows(story));
     answer::bill(&mut page, &story.spike);
-    let answers = |advice: &Advice, part: &Part| {
-        let same_work = part.kind == Kind::HostTask && (part.detail.is_some() || advice.detail.is_some());
-        advice.kind == part.kind && if same_work { advice.detail == part.detail } else { advice.name == part.name }
-    };
     let leading = story.spike.parts.iter().filter(|part| part.ns >= story.spike.latency_ns / 10);
-    answer::advice(
-        &mut page,
-        &leading.filter_map(|part| vm.advice.iter().find(|advice| answers(advice, part))).collect::<Vec<_>>(),
-    );
+    answer::advice(&mut page, &leading.filter_map(|part| sheets::advice_for(vm, part)).collect::<Vec<_>>());
     page.finish()
 }
 
