@@ -74,6 +74,8 @@ fn not_a_trace(cause: &str, remedy: &'static str) -> Fault {
 fn foreign(start: &[u8]) -> Option<Fault> {
     const UNPACK: &str = "Unpack it, and give the trace inside";
     let is_utf16 = start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff");
+    // A serial console leaves the odd NUL in a text.
+    let is_binary = memchr::memchr_iter(0, start).count() > start.len() / 100;
     let is_archive =
         [&b"PK\x03\x04"[..], b"\xfd7zXZ", b"BZh9", b"7z\xbc\xaf"].iter().any(|magic| start.starts_with(magic));
     let (cause, remedy) = match start {
@@ -84,7 +86,7 @@ fn foreign(start: &[u8]) -> Option<Fault> {
         }
         _ if start.starts_with(b"PERFILE2") => ("it is a perf.data file", "Give the output of `perf script --ns`"),
         _ if is_archive || start.get(257..262) == Some(b"ustar") => ("it is an archive", UNPACK),
-        _ if start.contains(&0) && !is_utf16 => {
+        _ if is_binary && !is_utf16 => {
             ("it is neither a trace.dat nor text", "Give a file that trace-cmd recorded, or a text trace")
         }
         _ => return None,

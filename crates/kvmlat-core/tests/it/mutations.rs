@@ -169,14 +169,16 @@ fn survive(bases: &[Base]) {
 }
 
 #[test]
-fn mutated_simulations_are_survived() {
+fn mutated_examples_are_survived() {
     if is_capped() {
         let bases = ["untuned", "amd", "xenomai", "host-only"].into_iter().flat_map(|name| {
             let directory = tempfile::tempdir().unwrap();
             let files = Scenario::named(name).unwrap().lasting(10 * MS).write(1, directory.path()).unwrap().files;
             [whole(&files), laid_bare(&files, 5 * MS)]
         });
-        survive(&bases.collect::<Vec<_>>());
+        let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../traces/kworker");
+        let example = ["trace.dat", "trace-Salamander4.dat"].map(|file| example.join(file));
+        survive(&bases.chain([laid_bare(&example, 100 * MS)]).collect::<Vec<_>>());
     }
 }
 

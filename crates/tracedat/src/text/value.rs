@@ -167,7 +167,7 @@ pub(super) fn cpu_mask(text: &str) -> Option<Vec<u8>> {
         return Some(words.collect::<Option<Vec<_>>>()?.into_iter().flat_map(u32::to_le_bytes).collect());
     }
     let mut mask = Vec::new();
-    for range in text.split(',').filter(|range| !range.is_empty()) {
+    for range in text.split(',').filter(|range| !range.is_empty()).take(crate::limits::CPUS) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
         mask.resize(mask.len().max(Some(last / 8 + 1).filter(|&len| len <= MOST_BYTES)?), 0);

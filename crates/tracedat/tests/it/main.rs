@@ -3,6 +3,7 @@
 mod clocks;
 mod damage;
 mod formats;
+mod instances;
 mod merging;
 mod recordings;
 mod spelt_out;

@@ -73,6 +73,7 @@ fn packaging_makes_no_difference() {
         SAMPLE.replace('\n', "\r\n").into_bytes(),
         SAMPLE.replace('\n', "\r").into_bytes(),
         SAMPLE.trim_end().into(),
+        SAMPLE.replacen("qemu", "\0qemu", 1).into_bytes(),
         format!("\u{feff}{SAMPLE}").into_bytes(),
         format!("\u{feff}{SAMPLE}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("Why kvm_exit: reason HLT rip 0x1 here?\n```\n$ trace-cmd report\ncpus=2\n{SAMPLE}```\nThanks\n")
