@@ -62,11 +62,7 @@ pub fn systems() -> Vec<System> {
         System {
             name: "No spikes",
             scenario: plain().with(Cause::device_irq(142, "nvme0q5").lasting(2 * US..=10 * US).about_every(2 * MS)),
-            changes: vec![(
-                "a new cause doubles p99, below the threshold",
-                work(ADDED, 10..=18).about_every(1_500 * US),
-                ADDED,
-            )],
+            changes: vec![("a new cause nearly doubles p99", work(ADDED, 10..=18).about_every(1_500 * US), ADDED)],
         },
     ]
 }
