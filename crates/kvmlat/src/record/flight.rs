@@ -15,12 +15,14 @@ use tracedat::{Item, Reader, Stream, TraceFile};
 
 use super::clocks::{self, Moment};
 use super::size::MIB;
-use super::spool::Spools;
+use super::spool::{Spool, Spools};
 use super::{Flight, Prepared};
 use crate::terminal::warn;
 
 const PAUSE: Duration = Duration::from_secs(1);
 const OVERLAP: u64 = MIB;
+/// The most that one window takes in, as a multiple of `--keep`. It bounds the disk when the analysis is too slow.
+const MAX_BACKLOG: u64 = 8;
 /// The first late tick of a window is looked for among this many of its worst.
 const SPIKES: usize = 10_000;
 /// After this long with no tick to judge, the user should know.
@@ -88,11 +90,13 @@ impl<'a> Watch<'a> {
         self.worst_ns
     }
 
-    /// Looks at what has arrived, if it is time to.
+    /// Whether it is time to look again.
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= self.next_look
+    }
+
+    /// Looks at what has arrived.
     pub fn look(&mut self, spools: &Spools) -> Result<Option<Trip>> {
-        if Instant::now() < self.next_look {
-            return Ok(None);
-        }
         if self.worst_ns.is_none() && self.complain_at.take_if(|at| Instant::now() > *at).is_some() {
             warn(
                 "no tick has been seen yet, so nothing can stop this recording. Is the guest's timer running, and --task right?",
@@ -165,7 +169,14 @@ impl<'a> Watch<'a> {
         let watched = spools.cpus.iter().filter(|(cpu, _)| plan.agent.is_some() || plan.target.cpus.contains(cpu));
         let overlap = OVERLAP.min(self.flight.keep / 4);
         let seen = |cpu: &u32| self.seen.get(cpu).copied().unwrap_or(0);
-        let ranges: BTreeMap<_, _> = watched.map(|(&cpu, spool)| (cpu, spool.since(seen(&cpu), overlap))).collect();
+        let backlog = self.flight.keep.saturating_mul(MAX_BACKLOG);
+        let range = |cpu, spool: &Spool| spool.since(seen(cpu).max(spool.kept().end.saturating_sub(backlog)), overlap);
+        let ranges: BTreeMap<_, _> = watched.map(|(cpu, spool)| (*cpu, range(cpu, spool))).collect();
+        if ranges.iter().any(|(cpu, range)| range.start > seen(cpu)) {
+            warn(
+                "events arrive faster than they can be analysed, so some go unchecked; try --events minimal or a larger --keep",
+            );
+        }
         if ranges.iter().all(|(cpu, range)| range.end == seen(cpu)) {
             return Ok(None);
         }

@@ -247,6 +247,9 @@ impl<'a> Session<'a> {
         if self.guest_error.is_some() {
             return Ok(Some(Stop::Forced("the loss of the agent".into())));
         }
+        if !watch.is_due() {
+            return Ok(None);
+        }
         match watch.look(&self.guest.as_ref().unwrap_or(&self.host).spools) {
             Ok(Some(trip)) => return Ok(Some(Stop::Tripped(trip))),
             Ok(None) => {}

@@ -23,6 +23,8 @@ pub struct Spool {
     file: File,
     /// Everything before this offset has been freed.
     start: u64,
+    /// Where the file ended at the last [`Spools::refresh`].
+    end: u64,
 }
 
 impl Spool {
@@ -58,7 +60,7 @@ impl Spools {
         Self { dir: dir.into(), take_over, cpus: BTreeMap::new() }
     }
 
-    /// Opens the files that have appeared.
+    /// Opens the files that have appeared, and notes where each ends.
     pub fn refresh(&mut self) -> Result<()> {
         for name in machine::list(&self.dir) {
             let cpu = name.rsplit_once(".cpu").and_then(|(_, cpu)| cpu.parse().ok());
@@ -70,8 +72,9 @@ impl Spools {
                     .and_then(|()| File::create(&path))
                     .context("cannot replace a file of trace-cmd's")?;
             }
-            self.cpus.insert(cpu, Spool { file, start: 0 });
+            self.cpus.insert(cpu, Spool { file, start: 0, end: 0 });
         }
+        self.cpus.values_mut().for_each(|spool| spool.end = spool.kept().end);
         Ok(())
     }
 
@@ -85,10 +88,11 @@ impl Spools {
         self.cpus.values().map(|spool| spool.kept().end).sum()
     }
 
-    /// Frees all but the last `keep(cpu)` bytes of each CPU.
+    /// Frees all but `keep(cpu)` bytes of what each CPU had at the last [`Spools::refresh`]. What has arrived since
+    /// has not been looked at, and pushes nothing out.
     pub fn trim(&mut self, keep: impl Fn(u32) -> u64) -> Result<()> {
         for (&cpu, spool) in &mut self.cpus {
-            let start = spool.since(spool.kept().end, keep(cpu)).start;
+            let start = spool.since(spool.end, keep(cpu)).start;
             if start > spool.start {
                 punch(&spool.file, spool.start..start).context("cannot free the oldest part of the recording")?;
                 spool.start = start;
@@ -119,4 +123,25 @@ fn punch(file: &File, range: Range<u64>) -> io::Result<()> {
 pub fn can_free_space(dir: &Path) -> bool {
     let existing = dir.ancestors().find(|dir| dir.is_dir()).unwrap_or(Path::new("."));
     tempfile::tempfile_in(existing).map_or(true, |file| punch(&file, 0..GRAIN).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_that_arrive_during_an_analysis_push_nothing_out() {
+        let dir = tempfile::tempdir().unwrap();
+        let reader = File::create(dir.path().join("trace.dat.cpu3")).unwrap();
+        let mut spools = Spools::new(dir.path(), true);
+        reader.set_len(5 * GRAIN).unwrap();
+        spools.refresh().unwrap();
+        reader.set_len(20 * GRAIN).unwrap();
+        spools.trim(|_| 2 * GRAIN).unwrap();
+        assert_eq!(spools.cpus[&3].kept(), 3 * GRAIN..20 * GRAIN);
+
+        spools.refresh().unwrap();
+        spools.trim(|_| 2 * GRAIN).unwrap();
+        assert_eq!(spools.cpus[&3].kept(), 18 * GRAIN..20 * GRAIN);
+    }
 }
