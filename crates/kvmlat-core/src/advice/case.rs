@@ -1,6 +1,6 @@
 //! One cause with all that is known around it, and the words and figures that describe it.
 
-use crate::host::{Snapshot, format_cpu_list, format_cpu_mask, kernel_version};
+use crate::host::{Snapshot, cpu_words, format_cpu_list, format_cpu_mask, kernel_version};
 use crate::report::{Cause, Kind, Noise, Part, Spike, Vm};
 use crate::units::{count, counted, duration, percent};
 
@@ -104,12 +104,10 @@ impl Case<'_> {
         let others = || self.host?.housekeeping(cpus.as_ref()?);
         match key {
             "cpus" => Some(format_cpu_list(cpus.as_ref()?)),
-            "here" => {
-                cpus.map(|cpus| format!("CPU{} {}", if cpus.len() == 1 { "" } else { "s" }, format_cpu_list(&cpus)))
-            }
+            "here" => Some(cpu_words(&cpus?)),
             "cpu" => Some(cpus?.first()?.to_string()),
             "others" => Some(format_cpu_list(&others()?)),
-            "elsewhere" => Some(format!("CPUs {}", format_cpu_list(&others()?))),
+            "elsewhere" => Some(cpu_words(&others()?)),
             "mask" => Some(format_cpu_mask(&others()?)),
             "name" => Some(self.cause.name.clone()),
             "detail" => self.cause.detail.clone(),

@@ -2,7 +2,7 @@
 
 use super::case::Case;
 use super::entry::matches;
-use crate::host::{Fact, Snapshot, format_cpu_list, parse_cpu_mask, paths};
+use crate::host::{Fact, Snapshot, cpu_words, format_cpu_list, parse_cpu_mask, paths};
 use crate::report::Kind;
 
 /// Where a remedy's state can be read.
@@ -140,7 +140,7 @@ pub fn managed_irqs_avoided(case: &Case) -> Option<State> {
 pub fn irq_movable(case: &Case) -> Option<State> {
     let irq = case.host?.irqs.as_ref()?.iter().find(|irq| Some(irq.irq) == case.irq())?;
     only_if(!irq.managed)
-        .or_else(|| Some(State::Open(format!("IRQ {} may go to CPUs {}", irq.irq, list(&irq.allowed_cpus)))))
+        .or_else(|| Some(State::Open(format!("IRQ {} may go to {}", irq.irq, cpu_words(&irq.allowed_cpus)))))
 }
 
 /// Applies only to an interrupt that the snapshot shows to be managed.

@@ -3,7 +3,9 @@
 use super::Error;
 use super::rule::Unread;
 use crate::host::cmdline::Cmdline;
-use crate::host::{Fact, Irq, RunningVm, Snapshot, Task, format_cpu_list, kernel_version, parse_cpu_mask, paths};
+use crate::host::{
+    Fact, Irq, RunningVm, Snapshot, Task, cpu_words, format_cpu_list, kernel_version, parse_cpu_mask, paths,
+};
 
 pub struct Subject<'a> {
     pub host: &'a Snapshot,
@@ -71,6 +73,15 @@ impl<'a> Subject<'a> {
 
     pub fn touches(&self, list: &[u32]) -> bool {
         self.cpus.iter().any(|cpu| list.contains(cpu))
+    }
+
+    /// Whether `task` can really get onto `cpus`. Nothing is balanced onto an isolated CPU, so a wide
+    /// mask alone is harmless there.
+    pub fn reaches(&self, task: &Task, cpus: &[u32]) -> bool {
+        let isolated = self.host.isolated().unwrap_or_default();
+        let confined = task.allowed_cpus.iter().all(|cpu| isolated.contains(cpu));
+        let mut allowed = cpus.iter().filter(|cpu| task.allowed_cpus.contains(cpu));
+        allowed.any(|&cpu| confined || !isolated.contains(&cpu) || task.last_cpu == Some(cpu))
     }
 
     /// The CPUs that are left to the host.
@@ -143,15 +154,6 @@ impl<'a> Subject<'a> {
 
 fn hidden() -> Unread {
     Unread::Because("The list of processes is missing, or partly hidden.".into())
-}
-
-/// `CPU 4` or `CPUs 4-5`.
-pub fn cpu_words(cpus: &[u32]) -> String {
-    match cpus {
-        [] => "no CPU".into(),
-        [cpu] => format!("CPU {cpu}"),
-        _ => format!("CPUs {}", format_cpu_list(cpus)),
-    }
 }
 
 fn names(host: &Snapshot) -> String {

@@ -44,6 +44,15 @@ pub fn format_cpu_list(cpus: &[u32]) -> String {
     runs.collect::<Vec<_>>().join(",")
 }
 
+/// CPUs in a sentence: `CPU 4` or `CPUs 4-5`.
+pub(crate) fn cpu_words(cpus: &[u32]) -> String {
+    match cpus {
+        [] => "no CPU".into(),
+        [cpu, rest @ ..] if rest.iter().all(|other| other == cpu) => format!("CPU {cpu}"),
+        _ => format!("CPUs {}", format_cpu_list(cpus)),
+    }
+}
+
 /// Parses a hexadecimal mask, whose 32-bit words are separated by commas.
 pub(crate) fn parse_cpu_mask(text: &str) -> Option<Vec<u32>> {
     let mut cpus = Vec::new();

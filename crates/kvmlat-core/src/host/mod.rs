@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use cpus::parse_cpu_mask;
+pub(crate) use cpus::{cpu_words, parse_cpu_mask};
 pub use cpus::{format_cpu_list, format_cpu_mask, parse_cpu_list};
 pub use irqs::Irq;
 pub use tasks::{Policy, Task};

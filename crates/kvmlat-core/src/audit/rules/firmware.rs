@@ -1,8 +1,8 @@
 //! The firmware's choices, as far as they show from Linux.
 
 use crate::audit::rule::{Outcome, Rule, Unread, fault, ok, rule, unknown, warn};
-use crate::audit::subject::{Subject, cpu_words};
-use crate::host::{Fact, format_cpu_list, paths};
+use crate::audit::subject::Subject;
+use crate::host::{Fact, cpu_words, format_cpu_list, paths};
 use crate::units::{count, counted};
 
 pub const RULES: &[Rule] = &[

@@ -1,8 +1,8 @@
 //! The VM under test: its threads and its memory.
 
 use crate::audit::rule::{Outcome, Rule, Step, Unread, fail, fault, ok, rule, some_of, warn};
-use crate::audit::subject::{Subject, cpu_words};
-use crate::host::{Policy, RunningVm, VcpuThread, VmMemory, format_cpu_list};
+use crate::audit::subject::Subject;
+use crate::host::{Policy, RunningVm, Task, VcpuThread, VmMemory, cpu_words, format_cpu_list};
 use crate::units::count;
 
 const RESTART: &str = "The VM must be restarted, and all its memory is taken from the host for good.";
@@ -138,7 +138,9 @@ fn priority(s: &Subject) -> Outcome {
 fn emulator_threads(s: &Subject) -> Outcome {
     let vm = placement(s)?.vm;
     let core = [s.cpus.clone(), s.host.siblings(&s.cpus).unwrap_or_default()].concat();
-    let found: Vec<_> = vm.helpers.iter().filter(|task| task.may_run_on(&core) && !task.bound).collect();
+    // The VMM's own threads can be started by the vCPU, and so on its CPU, isolated or not.
+    let intrudes = |task: &&Task| if task.pid == vm.pid { task.may_run_on(&core) } else { s.reaches(task, &core) };
+    let found: Vec<_> = vm.helpers.iter().filter(intrudes).filter(|task| !task.bound).collect();
     let Some(first) = found.first() else {
         return match vm.helpers.iter().find(|task| task.allowed_cpus.is_empty()) {
             Some(task) => Err(Unread::Because(format!("The CPUs of task {} could not be read.", task.tid))),

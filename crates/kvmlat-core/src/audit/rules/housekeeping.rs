@@ -1,8 +1,8 @@
 //! The scheduler's limits, and the kernel's periodic work on CPUs and memory.
 
 use crate::audit::rule::{Outcome, Rule, Unread, fail, fault, ok, rule, warn};
-use crate::audit::subject::{Subject, cpu_words};
-use crate::host::{Fact, format_cpu_mask, paths};
+use crate::audit::subject::Subject;
+use crate::host::{Fact, cpu_words, format_cpu_mask, paths};
 use crate::units::{counted, duration};
 
 const STARVES: &str = "A real-time vCPU that never idles can then starve its CPU's kernel workers, and hang the host.";

@@ -1,8 +1,8 @@
 //! The kernel's build, and what it was told at boot.
 
 use crate::audit::rule::{Outcome, Rule, fail, fault, ok, rule, warn};
-use crate::audit::subject::{Subject, cpu_words};
-use crate::host::{Fact, format_cpu_list, format_cpu_mask, paths};
+use crate::audit::subject::Subject;
+use crate::host::{Fact, cpu_words, format_cpu_list, format_cpu_mask, paths};
 
 pub const RULES: &[Rule] = &[
     rule(

@@ -153,17 +153,9 @@ fn visitors<'a>(s: &Subject<'a>) -> Result<Vec<Task>, Unread> {
     let other_vms =
         others.flat_map(|vm| vm.helpers.iter().cloned().chain(vm.vcpus.iter().map(|vcpu| vcpu.as_task(vm.pid))));
     let is_own = |task: &Task| s.vm.is_some_and(|vm| vm.helpers.iter().any(|helper| helper.tid == task.tid));
-    let isolated = s.host.isolated().unwrap_or_default();
-    // Nothing is balanced onto an isolated CPU, so a wide mask alone is harmless there.
-    let reaches = |task: &Task| {
-        task.may_run_on(&s.outside(&isolated))
-            || task.may_run_on(&s.cpus)
-                && (task.last_cpu.is_some_and(|cpu| s.cpus.contains(&cpu))
-                    || task.allowed_cpus.iter().all(|cpu| isolated.contains(cpu)))
-    };
     let movable = |task: &Task| !(task.bound || is_own(task) || task.kernel && task.name.starts_with("irq/"));
     let mut found: Vec<_> =
-        tasks.iter().cloned().chain(other_vms).filter(|task| movable(task) && reaches(task)).collect();
+        tasks.iter().cloned().chain(other_vms).filter(|task| movable(task) && s.reaches(task, &s.cpus)).collect();
     if let Some(task) = tasks.iter().find(|task| task.allowed_cpus.is_empty()).filter(|_| found.is_empty()) {
         return Err(Unread::Because(format!("The CPUs of task {} could not be read.", task.tid)));
     }

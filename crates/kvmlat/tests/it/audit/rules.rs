@@ -146,7 +146,8 @@ fn a_missing_file_is_good_news_only_from_a_running_kernel() {
 
 #[test]
 fn harmless_lookalikes_pass() {
-    let cases: [(&str, Spoil); 6] = [
+    let cases: [(&str, Spoil); 7] = [
+        ("emulator-threads", |h| h.task(9, 9, "kvm-pit/700", "0-7", OTHER)),
         ("tasks", |h| h.task(9, 9, "wide", "0-7", OTHER)),
         ("irqbalance", |h| h.task(9, 9, "irqbalance", "0", OTHER)),
         ("irqs", |h| h.set("/proc/irq/30/effective_affinity_list", "4")),
