@@ -11,6 +11,9 @@ use crate::story::Stage;
 use crate::ticks::Tick;
 use crate::timelines::{Activity, Host, Layer, NO_PRIO, Place, Sched, System, Timeline, Vcpu, VcpuState};
 
+/// The deepest idle states take about half of this to leave. A CPU that sleeps on was not woken at all.
+const MAX_IDLE_EXIT_NS: i64 = 2_000_000;
+
 /// The timelines that bear on one tick.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Scene<'a> {
@@ -121,6 +124,7 @@ impl Walk<'_> {
         let (sleeping, idle_cpu) = (state.sched == Sched::Sleeping, activity.pid == 0);
         let waiting = !sleeping && state.sched != Sched::Running;
         let remote_timer = late_timer.is_some_and(|cpu| cpu != state.cpu);
+        let leaving_idle_state = activity.layer == Layer::Asleep && self.until - self.now <= MAX_IDLE_EXIT_NS;
         let waking = |detail| owner(Kind::HaltWakeup, exit.reason, detail);
         let interrupt = |kind| Owner { sender: activity.sender, ..owner(kind, activity.name, activity.detail) };
         self.resumed |= state.sched != Sched::Running || activity.layer == Layer::Irq;
@@ -147,7 +151,7 @@ impl Walk<'_> {
                 (Layer::Unknown, _) => return unknown(activity.name),
                 (_, Sched::Throttled) if idle_cpu || weaker => Some(owner(Kind::Throttled, state.note, Name::NONE)),
                 (_, Sched::Preempted) if idle_cpu => return unknown(Name::MIGRATING),
-                (Layer::Asleep, _) if halted => Some(waking(Name::IDLE_STATE_EXIT)),
+                _ if halted && leaving_idle_state => Some(waking(Name::IDLE_STATE_EXIT)),
                 _ if idle_cpu || activity.pid == vcpu.tid => halted.then(|| waking(Name::WAKE_UP)),
                 _ => Some(Owner {
                     name: host.system.tasks.name(activity.pid),
@@ -175,7 +179,7 @@ impl Walk<'_> {
                 _ if remote_timer => Name::LATE_REMOTE_TIMER,
                 _ if state.halt_over => Name::WAKE_UP,
                 _ if !sleeping && host.system.has_switches => Name::POLLING,
-                Some(_) if activity.layer == Layer::Asleep => Name::IDLE_STATE_EXIT,
+                Some(_) if leaving_idle_state => Name::IDLE_STATE_EXIT,
                 Some(_) => Name::LATE_TIMER,
                 None => Name::NONE,
             }),

@@ -91,6 +91,26 @@ fn only_the_halt_after_the_deadline_is_latency() {
 }
 
 #[test]
+fn an_idle_state_is_blamed_only_for_as_long_as_one_can_take() {
+    for (late_us, detail) in [(300, "idle-state exit"), (30_000, "late host timer")] {
+        let woke = 1_000 + late_us;
+        let report = analyse(&format!(
+            "{}
+             13 1 0 cpu_idle: state=3 cpu_id=1
+             {woke} 1 0 cpu_idle: state=4294967295 cpu_id=1
+             {woke} 1 0 {}
+             {woke} 1 0 {FIRED}
+             {woke} 1 0 {}
+             {woke} 1 50 {ENTRY}",
+            halted(),
+            expire("apic_timer_fn", woke),
+            switch(IDLE, "R", VCPU),
+        ));
+        assert_eq!(report.vms[0].causes[0].detail.as_deref(), Some(detail));
+    }
+}
+
+#[test]
 fn a_task_change_without_a_switch_is_a_hole_and_not_a_latency() {
     let report = analyse(&format!(
         "{}
