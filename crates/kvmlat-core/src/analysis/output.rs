@@ -10,12 +10,15 @@ use crate::story::{Span, Story, Track};
 use crate::ticks::Tick;
 use crate::timelines::ClosedExit;
 
+/// A spike, and its story once that is found.
+type Wanted<'a> = (&'a Spike, Option<Story>);
+
 #[derive(Default)]
 pub(super) struct Output<'a> {
     places: &'a [Place],
     sink: Option<&'a mut dyn Sink>,
-    /// The VM whose spikes to tell, and each spike with its story once that is found.
-    wanted: Option<(usize, Vec<(&'a Spike, Option<Story>)>)>,
+    /// The VM whose spikes to tell, and those spikes.
+    wanted: Option<(usize, Vec<Wanted<'a>>)>,
 }
 
 impl<'a> Output<'a> {

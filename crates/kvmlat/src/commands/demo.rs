@@ -88,7 +88,5 @@ fn check_empty(directory: PathBuf) -> Result<PathBuf> {
 /// `path` as one word of a shell command, which no command takes for a flag.
 fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
-    let text = if text.starts_with('-') { format!("./{text}") } else { text.into() };
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', "'\\''")) }
+    crate::terminal::shell_word(&if text.starts_with('-') { format!("./{text}") } else { text.into() })
 }

@@ -16,6 +16,7 @@ use super::size::{KIB, MIB};
 use super::target::Target;
 use super::trace_cmd::TraceCmd;
 use super::{Request, events};
+use crate::terminal::shell_word;
 
 /// The host's file, in the recording and in trace-cmd's working directory.
 pub const HOST_FILE: &str = "trace.dat";
@@ -219,9 +220,9 @@ impl Command {
     /// The command as a shell takes it, in lines of at most `width` columns where that can be done.
     pub fn shell_lines(&self, width: usize) -> Vec<String> {
         let mut lines = Vec::new();
-        let mut line = quote(&self.program.to_string_lossy());
+        let mut line = shell_word(&self.program.to_string_lossy());
         for group in &self.groups {
-            let group = group.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+            let group = group.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
             if line.len() + group.len() + 3 > width {
                 lines.push(format!("{line} \\"));
                 line = " ".into();
@@ -231,9 +232,4 @@ impl Command {
         lines.push(line);
         lines
     }
-}
-
-fn quote(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@,".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
