@@ -4,6 +4,7 @@ mod audit;
 mod compare;
 mod demo;
 mod diff;
+mod docs;
 mod export;
 mod probe;
 mod record;
