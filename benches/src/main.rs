@@ -81,7 +81,10 @@ fn time(input: Input, directory: &Path, tools: &Path, with_peers: bool) -> Resul
     let events: u64 = fs::read_to_string(directory.join(EVENTS_FILE))?.parse()?;
     let files = inputs::files(directory)?;
     let offsets = files.iter().map(|path| decompress::cpu_offsets(path)).collect::<Result<Vec<_>>>()?;
-    let kvmlat = |arguments: &[&str]| measure::run(Command::new(tools.join("kvmlat")).args(arguments).arg(&files[0]));
+    // The default threshold would rise above a run in which every tick is late, and leave nothing to bill.
+    let kvmlat = |arguments: &[&str]| {
+        measure::run(Command::new(tools.join("kvmlat")).args(arguments).arg(&files[0]).args(["--threshold", "50us"]))
+    };
     let round = || -> Result<_> {
         let start = Instant::now();
         files.iter().zip(&offsets).try_for_each(|(path, offsets)| decompress::run(path, offsets).map(drop))?;
