@@ -131,6 +131,7 @@ fn input(file: &TraceFile, source: &Source, totals: &Totals, role: Role) -> Inpu
 fn path(file: &TraceFile) -> String {
     match file.meta().text.as_ref().and_then(|text| text.label.as_ref()) {
         Some(label) => format!("{} ({label})", file.path().display()),
+        None if file.path().as_os_str() == "-" => "stdin".into(),
         None => file.path().display().to_string(),
     }
 }
