@@ -173,7 +173,7 @@ fn maximum(run: &Run, limit: i64) -> Check {
     if let Some((series, ns)) = run.worst_beside.filter(|&(_, ns)| ns > limit && check.outcome != Outcome::Fail) {
         let worst = format!("the worst {}", series.facts().noun);
         let check = limit_check(check.name, &worst, limit, Some(ns), Some(ns));
-        let remark = if series == Series::Stall { "; a deadline could have fallen there" } else { "" };
+        let remark = if series == Series::Stall { "; a deadline at that moment would have been late" } else { "" };
         return Check { message: check.message + remark, ..check };
     }
     if check.outcome == Outcome::Pass && run.could_hide_ns > limit {

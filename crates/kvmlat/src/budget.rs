@@ -19,7 +19,7 @@ const MAX_BYTES: u64 = 1 << 20;
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Gate")]
 pub struct BudgetArgs {
-    /// Fail if any tick is later than this, such as 50us
+    /// Fail if any delay is longer than this, such as 50us. A stall of the vCPU between two ticks counts too
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     max_latency: Option<i64>,
     /// Fail if the median is above this
@@ -60,7 +60,7 @@ impl BudgetArgs {
 /// Says so if a budget was given that no single run can break, since that gate always passes.
 pub fn warn_if_no_limit(budget: &Budget) {
     if *budget != Budget::default() && !budget.limits_latency() {
-        terminal::warn("nothing is gated: the budget has only keys for `kvmlat diff`; add max_latency");
+        terminal::warn("nothing is gated: the budget has only keys for `kvmlat diff`; add a limit such as max_latency");
     }
 }
 

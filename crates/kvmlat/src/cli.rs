@@ -14,7 +14,7 @@ Examples:
 
 Exit status: 0 done, 1 a gate or audit failed, 2 an error, 3 a gate could not decide.";
 
-/// Explains why a KVM guest's timer was late, and what to change.
+/// Explains why a real-time guest on KVM was late, and what to change.
 #[derive(Debug, Parser)]
 #[command(name = "kvmlat", version, max_term_width = 100, after_help = EXAMPLES)]
 pub struct Cli {
@@ -24,13 +24,13 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Record a KVM host and its guest, and explain the late ticks
+    /// Record a KVM host and its guest, and explain the delays
     Record(commands::record::Args),
     /// Watch running VMs for hours or days: a live view, metrics, and a recording of each kind of spike
     Watch(commands::watch::Args),
-    /// Explain the late timer ticks of a recording
+    /// Show the delays of a recording, their causes, and what to change
     Report(commands::report::Args),
-    /// Tell the story of one spike
+    /// Show one spike (a delay over the threshold) step by step
     Explain(commands::explain::Args),
     /// Write a KernelShark session, a Perfetto trace, an excerpt, tables or charts
     Export(commands::export::Args),
@@ -39,7 +39,7 @@ enum Command {
     /// Show what changed between two runs, and fail if latency got worse
     ///
     /// A change fails only if it is both beyond noise and larger than the tolerance, or if it breaks a
-    /// budget. Runs that are too short, too lossy or not comparable are inconclusive, and never pass.
+    /// budget. A run that is too short or incomplete, or measures something else, is inconclusive and never passes.
     Diff(commands::diff::Args),
     /// Put runs side by side, one row each
     ///

@@ -26,13 +26,13 @@ struct CpuList(Vec<u32>);
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Reading traces")]
 pub struct TraceArgs {
-    /// A tick later than this is a spike [default: 50us]
+    /// A delay longer than this is a spike, and gets an explanation [default: 50us]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     threshold: Option<i64>,
-    /// Judge by the wake-ups of this guest task [default: a latency tester, else the interrupt]
+    /// Measure this guest task [default: a latency tester such as cyclictest, if one ran]
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
-    /// Judge by this series: thread, cycle, irq, entry, stall or device. In a log, a probe test, or timerlat's irq, thread or user
+    /// The kind of delay to judge: thread, cycle, irq, entry, stall or device. For a log: a test of the probe, or timerlat's irq, thread or user
     #[arg(long, value_name = "NAME")]
     series: Option<String>,
 
@@ -45,10 +45,10 @@ pub struct TraceArgs {
     /// How many of the worst spikes to list [default: 10, or 100 in HTML]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_TOP)))]
     top: Option<u32>,
-    /// Count nothing before this: a timestamp (22149.95) or a time after the start (1.5s)
+    /// Ignore everything before this time: a timestamp (22149.95) or a time after the start (1.5s)
     #[arg(long, value_name = "WHEN")]
     since: Option<Moment>,
-    /// Count nothing from this on, written like --since
+    /// Ignore everything from this time on, written like --since
     #[arg(long, value_name = "WHEN")]
     until: Option<Moment>,
     /// The TSC's frequency, for a trace in raw cycles [default: fitted from timer events]
@@ -86,7 +86,7 @@ impl TraceArgs {
 pub fn analyse(paths: &[PathBuf], options: &Options) -> Result<Analysis> {
     if let Some(dir) = watched::run_in(paths) {
         bail!(
-            "{} holds the figures of a watch, and events only around its spikes; choose one with --spike, or name a directory in its spikes/",
+            "{} holds the figures of a watch, and events only around its spikes; choose a spike with --spike, or name one of the directories in spikes/",
             dir.display()
         );
     }

@@ -91,7 +91,7 @@ pub fn check(path: &Path) -> Result<()> {
         });
     ensure!(
         path.is_dir() || !(is_input || is_in_tree),
-        "{} is an input of this command, or belongs with one; choose another place for the output",
+        "{} is an input of this command, or a file of the same recording; choose another place for the output",
         path.display()
     );
     Ok(())

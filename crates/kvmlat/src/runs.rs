@@ -203,7 +203,7 @@ fn is_trace(text: &[u8]) -> bool {
 /// Says which of `options` a log or a saved report could not follow.
 fn note_unused_flags(run: &mut Run, options: &Options) {
     if options.since.is_some() || options.until.is_some() || !options.cpus.is_empty() {
-        run.notes.push("--since, --until and --cpu cut traces only, so this is the whole run".into());
+        run.notes.push("--since, --until and --cpu apply only to traces, so this is the whole run".into());
     }
     // The kernel cuts a task's name short, so the report may have only its start.
     let is_of = |task: &str| {

@@ -34,7 +34,7 @@ pub struct TracingArgs {
     /// How much to record
     #[arg(long, value_enum, value_name = "SET", default_value_t, help_heading = "What to record")]
     events: Events,
-    /// Add the kernel stack of whoever holds a measured CPU, queues work for it or sends it an IPI
+    /// Add the kernel stack of each task that holds a measured CPU, queues work for it or sends it an IPI
     #[arg(long, help_heading = "What to record")]
     stacks: bool,
     /// A further event on the host, such as power:cpu_frequency or 'tlb:*'; may be repeated
@@ -64,7 +64,7 @@ pub struct TracingArgs {
 /// The values of `--events`.
 #[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
 enum Events {
-    /// What it takes to bill each tick, on the measured CPUs only
+    /// The events that are needed to find a cause, on the measured CPUs only
     Minimal,
     /// Also wake-ups, devices, addresses, and the senders on other CPUs
     #[default]

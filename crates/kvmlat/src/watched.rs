@@ -60,7 +60,7 @@ pub fn report(dir: &Path, options: &Options) -> Result<Report> {
 }
 
 fn check_choices(options: &Options, choices: &Choices, report: &Report) -> Result<()> {
-    ensure!(!options.asks_for_a_part(), "--since and --until cannot cut it; leave them out");
+    ensure!(!options.asks_for_a_part(), "--since and --until cannot select a part of it; leave them out");
     let threshold = duration(choices.threshold_ns);
     ensure!(
         options.threshold_ns.is_none_or(|ns| ns == choices.threshold_ns),
@@ -72,7 +72,7 @@ fn check_choices(options: &Options, choices: &Choices, report: &Report) -> Resul
     {
         ensure!(
             headlines().all(|row| row.series.as_str() == series),
-            "it is of another series; watch again with --series {series}"
+            "it measured another series; watch again with --series {series}"
         );
     }
     if let Some(task) = &options.task
@@ -80,12 +80,12 @@ fn check_choices(options: &Options, choices: &Choices, report: &Report) -> Resul
     {
         ensure!(
             headlines().all(|row| row.task.as_ref() == Some(task)),
-            "it is of another task; watch again with --task {task}"
+            "it measured another task; watch again with --task {task}"
         );
     }
     ensure!(
         options.cpus.is_empty() || options.cpus == choices.cpus,
-        "it is of other CPUs; watch again with --cpu {}",
+        "it measured other CPUs; watch again with --cpu {}",
         format_cpu_list(&options.cpus)
     );
     Ok(())

@@ -71,7 +71,7 @@ impl Fault {
             Fault::new(
                 ErrorKind::Limit,
                 format!("it claims {claimed} {what}, and the limit is {limit}"),
-                "No real trace comes near that, so the file is probably damaged: copy it again, or record again",
+                "No real trace has so many, so the file is probably damaged: copy it again, or record again",
             )
         })
     }

@@ -23,7 +23,7 @@ pub(super) fn check(vms: &[Vm], findings: &mut Findings) {
 pub(super) fn add(vm: &mut Vm) {
     let Some(delays) = vm.recorder_delays else { return };
     vm.verdict += &format!(
-        " The recorder itself delayed {} by up to {}; that is left out.",
+        " The recorder itself delayed {} by up to {}; the figures leave that out.",
         counted(delays.ticks, "more tick"),
         duration(delays.max_ns)
     );

@@ -88,7 +88,7 @@ fn overruns(vm: &Vm, headline: &Latency) -> Option<String> {
 /// A flight recording is left out, since it ends soon after a spike because of that spike.
 fn edge(vm: &Vm, headline: &Latency) -> Option<String> {
     let is_at_edge = vm.spikes.first()?.at_edge && vm.run_duration_ns.is_none() && headline.over_period != Some(0);
-    let sentence = "The worst spike is near the start or end of the recording, which can itself disturb the machine.";
+    let sentence = "The worst spike is near the start or end of the recording, so the recorder may have caused it.";
     is_at_edge.then(|| sentence.into())
 }
 
@@ -104,7 +104,7 @@ fn stalls_beside(vm: &Vm, headline: &Latency) -> Option<String> {
         return (figures.over_threshold > headline.over_threshold).then(|| format!("In all, the guest {stalled}."));
     }
     let blame = blame(&stalls.causes, stalls.spikes.first()).map(|blame| format!(": {blame}")).unwrap_or_default();
-    Some(format!("But the guest {stalled}, and a deadline could have fallen there{blame}."))
+    Some(format!("But the guest {stalled}, and a deadline at that moment would have been late{blame}."))
 }
 
 /// What a trace with holes, or a very short one, cannot say about stalls.
@@ -112,10 +112,10 @@ fn unsure_stalls(vm: &Vm, headline: &Latency) -> Option<String> {
     let leads = headline.series == Series::Stall;
     let is_named = if leads { headline.over_threshold > 0 } else { vm.stalls.is_some() };
     if is_named && vm.exit_maxima_unreliable {
-        return Some("The host's trace has holes, so a long stall may only be events that are missing.".into());
+        return Some("The host's trace has holes, so missing events may look like a long stall.".into());
     }
     (leads && vm.duration_ns < SHORTEST_WATCH_NS)
-        .then(|| format!("A trace of {} proves little.", duration(vm.duration_ns)))
+        .then(|| format!("A trace of {} is too short to judge the system.", duration(vm.duration_ns)))
 }
 
 /// What held a halted vCPU's CPU for longer than any tick or stall shows.
@@ -144,8 +144,8 @@ fn missed_periods(headline: &Latency) -> Option<String> {
         0 => None,
         1 if headline.series == Series::Cycle => Some("1 period was missed.".into()),
         missed if headline.series == Series::Cycle => Some(format!("{} periods were missed.", count(missed))),
-        1 => Some("1 more period was missed altogether.".into()),
-        missed => Some(format!("{} more periods were missed altogether.", count(missed))),
+        1 => Some("1 more period was skipped completely.".into()),
+        missed => Some(format!("{} more periods were skipped completely.", count(missed))),
     }
 }
 
@@ -167,7 +167,7 @@ fn explanation(vm: &Vm, headline: &Latency) -> Option<String> {
         (None, Some(apart), _) => apart,
         (None, None, Some(blame)) => format!("{}{}.", blame[..1].to_uppercase(), &blame[1..]),
         _ if headline.count < FEW_TICKS && matches!(headline.series, Series::Irq | Series::Entry) => {
-            "So few ticks prove little: run a latency tester, such as cyclictest, while you record.".into()
+            "So few ticks are not enough to judge the system: run a latency tester, such as cyclictest, while you record.".into()
         }
         _ if vm.stalls.is_some() => return None,
         _ => late_interrupts(vm)?,
@@ -179,11 +179,11 @@ fn explanation(vm: &Vm, headline: &Latency) -> Option<String> {
 fn lost_time(vm: &Vm) -> Option<String> {
     let (own, lost): (Vec<_>, Vec<_>) = vm.spikes.first()?.parts.iter().partition(|part| part.is_own_work());
     let own = duration(own.iter().map(|part| part.ns).sum());
-    let Some(largest) = lost.first() else { return Some("All of the longest was the thread's own work.".into()) };
+    let Some(largest) = lost.first() else { return Some("The longest cycle was all the thread's own work.".into()) };
     let lost = duration(lost.iter().map(|part| part.ns).sum());
     let owner = describe(largest.kind, &largest.name, largest.detail.as_ref(), &largest.splits);
     Some(format!(
-        "Of the longest, {own} was the thread's own work and {lost} was lost, {} of it to {owner}.",
+        "In the longest cycle, {own} was the thread's own work and {lost} was lost, {} of it to {owner}.",
         duration(largest.ns)
     ))
 }
@@ -196,7 +196,7 @@ fn usual_and_tail(apart: &UsualAndTail, noun: &str, worst: Option<&Spike>) -> Op
 }
 
 fn gravity(headline: &Latency) -> Option<String> {
-    let sentence = "These latencies include Xenomai's gravity, because the timer started before the recording.";
+    let sentence = "These latencies include Xenomai's gravity (the time by which it sets timers early), because the timer started before the recording.";
     (headline.includes_gravity == Some(true)).then(|| sentence.into())
 }
 
@@ -241,7 +241,7 @@ fn blame(causes: &[Cause], worst: Option<&Spike>) -> Option<String> {
     let share = |cause: &Cause| percent(cause.total_ns, total);
     let what = |cause: &Cause| describe(cause.kind, &cause.name, cause.detail.as_ref(), &cause.splits);
     let mut clause = match first.kind {
-        Kind::Unknown => format!("the trace cannot explain {} of the delay ({})", share(first), first.name),
+        Kind::Unknown => format!("the trace shows no cause for {} of the delay ({})", share(first), first.name),
         _ => format!("{} of the delay was {}", share(first), what(first)),
     };
     if let Some(second) = second {
@@ -251,7 +251,7 @@ fn blame(causes: &[Cause], worst: Option<&Spike>) -> Option<String> {
         && ![first].into_iter().chain(second).any(|cause| part.identity() == cause.identity())
     {
         let owner = describe(part.kind, &part.name, part.detail.as_ref(), &part.splits);
-        clause += &format!("; but {} of the worst was {owner}", percent(part.ns, spike.latency_ns));
+        clause += &format!("; but {} of the worst spike was {owner}", percent(part.ns, spike.latency_ns));
     }
     Some(clause)
 }
@@ -278,7 +278,7 @@ fn without_ticks(vm: &Vm) -> String {
             if vm.exit_maxima_unreliable { " and may span a hole in the trace" } else { "" },
         ),
         (None, Some(commonest)) => format!(
-            "No timer tick can be measured in this trace. It shows {exits}, most often {}; a count says nothing about latency.",
+            "No timer tick can be measured in this trace. It shows {exits}, most often {}. The number of exits says nothing about latency.",
             commonest.reason
         ),
         (None, None) => "No timer tick can be measured in this trace, and it shows no exits.".into(),

@@ -88,7 +88,7 @@ impl Causes {
         let [Some(base), Some(new)] = vms else { return Self { matched, alike: false, counted_alike: false } };
         let alike = base.merged == new.merged;
         if !alike {
-            found.notes.push("only one run has merged host and guest traces, so their causes do not compare".into());
+            found.notes.push("only one run has merged host and guest traces, so their causes cannot be compared".into());
         }
         for (label, vm) in
             [("BASE", base), ("NEW", new)].into_iter().filter(|(_, vm)| vm.threshold_ns != pair.threshold_ns)
@@ -173,7 +173,7 @@ impl Causes {
             }
             None if self.matched.iter().any(unexplained) => (
                 Outcome::Inconclusive,
-                "NEW has spikes that its trace cannot explain; `kvmlat report` says what to record".into(),
+                "NEW has spikes for which its trace shows no cause; `kvmlat report` says what to record".into(),
             ),
             None => (Outcome::Pass, "every cause is also in the baseline".into()),
         };

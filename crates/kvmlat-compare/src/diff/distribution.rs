@@ -101,7 +101,7 @@ fn spike_rate(pair: &Pair, name: &'static str, a_cause_grew: bool, lasting: u64,
     let fails = |base, new| matters(base, new) && beyond_noise(base, new);
     let (base, new) = (base_most, if fails(base_most, new_least) { new_least } else { new_most });
     if fails(base_least, new_most) && !fails(base_most, new_least) {
-        let message = "the samples beyond a histogram's range may or may not be spikes; widen it, or lower --threshold";
+        let message = "the samples beyond a histogram's range may or may not be spikes; make that range wider, or lower --threshold";
         return found.checks.push(Check::new(name, Outcome::Inconclusive, message.into()));
     }
     found.changes.push(rates(name, [base.rate(), new.rate()], pair));
@@ -115,7 +115,7 @@ fn spike_rate(pair: &Pair, name: &'static str, a_cause_grew: bool, lasting: u64,
     );
     let lasts = new.late >= lasting as f64 && new.rate() >= (base.rate() + LASTING_SHARE).max(10.0 * base.rate());
     if lasts && matters(base, new) && !beyond_noise(base, new) {
-        let message = format!("{name} rose {span}, in too few bursts to tell from chance; measure again, for longer");
+        let message = format!("{name} rose {span}, in so few bursts that it may be chance; measure again, for longer");
         return found.checks.push(Check::new(name, Outcome::Inconclusive, message));
     }
     judge(found, name, matters(base, new), beyond_noise(base, new), span);
@@ -257,7 +257,7 @@ fn maximum(pair: &Pair, found: &mut Findings) {
         _ if pair.limits_maximum => return,
         _ => (
             Outcome::Inconclusive,
-            "the maximum rose, and a summary cannot tell that from noise; save a histogram, or set --max-latency"
+            "the maximum rose, and a summary does not show whether that is chance; save a histogram, or set --max-latency"
                 .into(),
         ),
     };

@@ -94,7 +94,7 @@ pub fn diff(base: &Run, new: &Run, threshold_ns: Option<i64>, budget: &Budget) -
         }
     }
     let mut checks = vec![match doubts.as_slice() {
-        [] => Check::new("usable", Outcome::Pass, "the runs are whole, long enough and measure the same thing".into()),
+        [] => Check::new("usable", Outcome::Pass, "both runs are complete, long enough and measure the same thing".into()),
         _ => Check::new("usable", Outcome::Inconclusive, doubts.join("; ")),
     }];
     checks.append(&mut found.checks);
@@ -229,7 +229,7 @@ fn passing(pair: &Pair, causes: &causes::Causes) -> String {
 fn why_no_cause(pair: &Pair) -> String {
     match (pair.base.vm(), pair.new.vm()) {
         (_, Some(_)) => format!(
-            "only ticks later than the threshold of {} are explained; diff the traces with a lower --threshold to see a cause",
+            "only delays over the threshold of {} get a cause; compare the traces with a lower --threshold to see a cause",
             duration(pair.threshold_ns)
         ),
         (_, None) => "a log holds no causes; record the run with `kvmlat record` to see one".into(),

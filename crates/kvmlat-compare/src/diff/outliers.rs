@@ -66,14 +66,14 @@ pub(super) fn check(pair: &Pair, causes: &Causes, found: &mut Findings) {
         None if large && over.is_empty() && most as f64 >= needed && !pair.limits_maximum => (
             Outcome::Inconclusive,
             format!(
-                "{}{}, {}, are {bar}, and a histogram cannot tell if one stall made them; set --max-latency",
+                "{}{}, {}, are {bar}, and a histogram does not show whether one stall caused them all; set --max-latency",
                 if fewest < most { "at most " } else { "" },
                 counted(most, "tick"),
                 worst(new.max_ns),
             ),
         ),
         None if new.reached_ns() <= Some(bar_ns) => (Outcome::Pass, format!("no tick is {bar}")),
-        None => (Outcome::Pass, format!("what is {bar} is too rare or too small to tell from chance")),
+        None => (Outcome::Pass, format!("the delays {bar} are so rare or so small that they may be chance")),
     };
     found.checks.push(Check::new("outliers", outcome, message));
 }

@@ -95,7 +95,7 @@ pub(super) fn compare(pair: &Pair, found: &mut Findings) {
         if rate.regression {
             failure.get_or_insert(rise);
         } else if new.figures.over_threshold >= MANY && new.per_second() >= base.per_second() * MANY as f64 {
-            doubt = Some(format!("{rise}, which are too few to tell from chance; measure for longer"));
+            doubt = Some(format!("{rise}, which are so few that it may be chance; measure for longer"));
         }
         found.changes.push(rate);
     }
@@ -111,7 +111,7 @@ fn compare_with_ticks(pair: &Pair, new: &Stalls<'_>, found: &mut Findings) {
     let Some(worst_tick_ns) = pair.base.max_ns else { return };
     if new.figures.max_ns > pair.threshold_ns.max(worst_tick_ns.saturating_mul(HUGE)) {
         let message = format!(
-            "NEW stalled for {}, and BASE has no account of its stalls; save it again from a host's trace",
+            "NEW stalled for {}, and BASE does not list its stalls; save it again from a host's trace",
             duration(new.figures.max_ns)
         );
         found.checks.push(Check::new(CHECK, Outcome::Inconclusive, message));

@@ -57,7 +57,7 @@ pub(super) fn read(text: &Text, _: &Options) -> Result<Option<Run>, Error> {
         run.lacks(Shortfall::Stopped("hwlatdetect was interrupted"));
     }
     let over = threshold.map_or("its threshold".into(), duration);
-    run.notes.push(format!("only stalls over {over} are recorded, and the figures are of those"));
+    run.notes.push(format!("only stalls over {over} are recorded, so the figures describe only those"));
     Ok(Some(run))
 }
 

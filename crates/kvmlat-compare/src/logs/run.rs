@@ -207,14 +207,14 @@ impl Run {
                     run.notes.push("the latencies include Xenomai's gravity".into());
                 }
                 if series.series == Series::Entry {
-                    run.notes.push("entry latency is a lower bound on what the guest saw".into());
+                    run.notes.push("entry latency is a lower bound: the guest may have waited longer".into());
                 }
                 let lost = || format!("{} could not be measured", counted(series.unmeasurable, "tick"));
                 // A report of the first release has no account of its coverage.
                 if vm.coverage.is_none() && series.unmeasurable > series.count / 10 && run.flaws.is_empty() {
                     run.flaws.push(format!("{}; record again with a larger buffer", lost()));
                 } else if series.unmeasurable > 0 && run.flaws.is_empty() {
-                    run.notes.push(format!("{}, and the figures are of the rest", lost()));
+                    run.notes.push(format!("{}, and the figures cover the others", lost()));
                 }
             }
             None => run.flaws.push("no timer tick was measured; `kvmlat report` says what to record".into()),
@@ -237,7 +237,7 @@ impl Run {
             run.worst_beside = worst.into_iter().flatten().max_by_key(|&(_, ns)| ns);
             let (usual, series) = (usual.label(), run.series.as_deref().unwrap_or_default());
             run.notes
-                .push(format!("its report leads with {usual}, but it is compared by {series} as the other run is"));
+                .push(format!("its own report would judge {usual}, but it is compared by {series}, like the other run"));
         }
         run
     }

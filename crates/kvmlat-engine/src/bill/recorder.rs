@@ -1,4 +1,4 @@
-//! The pieces of a bill that are the recorder's own doing, because its agent was sending the trace.
+//! The pieces of a bill that are caused by the recorder, because its agent was sending the trace.
 //!
 //! A real stall that is taken for ours would pass a gate. So a piece is ours only if the trace shows the agent or
 //! its device as the owner. That the agent ran at about that time is not enough. Whatever takes the CPU from it, or

@@ -77,7 +77,7 @@ impl Kind {
             Self::Guest if name.is(Term::OwnWork) => "the thread's own work".into(),
             Self::Guest => format!("the guest itself, in {name}"),
             Self::Hardware => format!("firmware: {name}"),
-            Self::Unknown => format!("time the trace cannot explain: {name}"),
+            Self::Unknown => format!("time with no known cause ({name})"),
         };
         match detail {
             Some(detail) => format!("{subject} ({detail})"),

@@ -7,7 +7,7 @@ use kvmlat_units::{count, counted, duration, instant, percent};
 use super::sorts::{Column, Extent, Finding, GuestLack, HostBeside, HostLack, Misalignment, RecordCommand, Unusable};
 use crate::report::{Gap, GapReason, Role};
 
-const APART: &str = "so host and guest are not merged, and the report shows what each side says alone";
+const APART: &str = "so host and guest are not merged. The report shows each of the two traces by itself";
 
 pub(super) fn describe(finding: &Finding) -> String {
     match finding {
@@ -24,52 +24,52 @@ pub(super) fn describe(finding: &Finding) -> String {
             format!("{trace} ends in the middle of a line, so it was cut short. The report covers what is there.")
         }
         Finding::TracesCut { held_ns, run_ns } => format!(
-            "The traces hold {} of a run of {}, so they were cut. Use the files that `kvmlat record` wrote, or add `--since 0s` to judge this part.",
+            "The traces hold {} of a run of {}, so they were cut. Use the files that `kvmlat record` wrote, or add `--since 0s` to judge only the part that they hold.",
             duration(*held_ns),
             duration(*run_ns)
         ),
         Finding::UnreadLines { trace, lines, first_line } => format!(
-            "{trace}: skipped {} that did not read as an event, the first at line {first_line}. If they are events, give the trace.dat instead.",
+            "{trace}: skipped {} that could not be read as an event, the first at line {first_line}. If those lines are events, use the trace.dat file instead of this text.",
             counted(*lines, "line")
         ),
         Finding::NoColumn { trace, column } => {
             let (column, effect) = match column {
-                Column::Task => ("task", "another task's time may be billed to an exit"),
-                Column::Cpu => ("CPU", "all its events are taken for one CPU's"),
+                Column::Task => ("task", "the time of another task may be counted as part of an exit"),
+                Column::Cpu => ("CPU", "all its events are treated as events of one CPU"),
             };
-            format!("{trace} has no {column} column, so {effect}. Give the trace.dat, or the whole of `trace-cmd report -t`.")
+            format!("{trace} has no {column} column, so {effect}. Use the trace.dat file, or the complete output of `trace-cmd report -t`.")
         }
         Finding::LostEvents { trace, role, events, gaps, extent } => format!(
-            "{trace} lost {} in {}{}. {}. Record again with `kvmlat record`, which sizes the buffers, or with `--events minimal`.",
+            "{trace} lost {} in {}{}. {}. Record again with `kvmlat record`, which makes the buffers large enough, or with `--events minimal`.",
             lost(*events),
             counted(*gaps, "gap"),
             covering(*extent),
             effect_of_gaps(*role),
         ),
         Finding::Overwritten { trace, events, whole_from_ns } => format!(
-            "{trace} lost {} before its first one: the oldest were overwritten. What remains is whole, and `--since {}` judges just that.",
+            "{trace} lost {} at its start, because the oldest were overwritten. The rest is complete. To judge only that part, pass `--since {}`.",
             lost(*events),
             // Instants are printed in microseconds, and this one must not round down.
             instant(whole_from_ns.saturating_add(999))
         ),
         Finding::Holes { trace, role, holes, extent } => format!(
-            "{trace} has {} that no flag announces{}. {}.{} Record again with `kvmlat record`, and do not filter or edit the trace.",
+            "Events are missing from {trace}, although the kernel reported no loss. It has {}{}. {}.{} Record again with `kvmlat record`, and do not filter or edit the trace.",
             counted(*holes, "hole"),
             covering(*extent),
             effect_of_gaps(*role),
-            if *role == Role::Host { " Some holes cannot be detected, so exit maxima are unreliable." } else { "" },
+            if *role == Role::Host { " Some holes cannot be detected, so the longest times of exits may be too high." } else { "" },
         ),
-        Finding::TooMany => "The recording has more distinct names, measuring threads or vCPU threads than any real system, and the rest are not told apart. It may be damaged.".into(),
+        Finding::TooMany => "The recording has more distinct names, measuring threads or vCPU threads than any real system, so some of them are counted together. It may be damaged.".into(),
 
         Finding::MixedClocks { trace } => format!(
             "The instances of {trace} use different clocks, so their events may be out of order. Record them all with one clock."
         ),
         Finding::FittedFrequency { trace, khz } => format!(
-            "{trace} is in raw TSC cycles, read as {} kHz by a fit to the recording's timer events. Pass --tsc-khz to override that.",
+            "{trace} counts time in TSC cycles. Its timer events give a frequency of {} kHz. To use another frequency, pass --tsc-khz.",
             count(*khz)
         ),
         Finding::SplitCycles { trace } => format!(
-            "{trace} is from `trace-cmd split`, which drops the unit of its timestamps, so only counts are given. Give the original, with --since and --until."
+            "{trace} is from `trace-cmd split`, which drops the unit of its timestamps, so only counts are given. Use the original file, and choose a part with --since and --until."
         ),
         Finding::RawCycles { trace } => format!(
             "{trace} is in raw TSC cycles and does not say their frequency, so only counts are given. Pass --tsc-khz with the host's TSC frequency."
@@ -82,7 +82,7 @@ pub(super) fn describe(finding: &Finding) -> String {
             "The timestamps of {trace} are not a measure of time, so only counts are given. Record again with `kvmlat record`."
         ),
         Finding::SinceBeforeStart { since_ns } => format!(
-            "--since is the timestamp {}, before the recording starts, so it cuts nothing. A time after the start takes a unit, such as 2s.",
+            "--since is the timestamp {}, before the recording starts, so it has no effect. For a time after the start, add a unit, such as 2s.",
             instant(*since_ns)
         ),
         Finding::Unaligned { trace, why } => {
@@ -92,12 +92,12 @@ pub(super) fn describe(finding: &Finding) -> String {
                 Misalignment::OtherUnit => "does not keep time in the host's unit",
                 Misalignment::ApartInTime => "does not overlap the host's trace in time",
             };
-            format!("{trace} {why}, {APART}. The guest's instants are on its own clock. `kvmlat record` lines the clocks up itself.")
+            format!("{trace} {why}, {APART}. The guest's timestamps are from its own clock. `kvmlat record` aligns the two clocks for you.")
         }
         Finding::ClockError { trace, error_ns, inside, events, is_merged } => {
-            let effect = " Latencies stand, and the parts of a bill can be off by that much. `kvmlat record` aligns x86 clocks exactly.";
+            let effect = " The latencies are still right, but the time of each cause can be wrong by that much. `kvmlat record` aligns x86 clocks exactly.";
             format!(
-                "The clock of {trace} is about {} off the host's: only {} of its events fall in guest time.{}",
+                "The clock of {trace} is about {} off the host's: only {} of its events appear at a time when the vCPU was running the guest.{}",
                 duration(*error_ns),
                 percent(*inside as i64, *events as i64),
                 if *is_merged { effect } else { "" }
@@ -118,16 +118,16 @@ pub(super) fn describe(finding: &Finding) -> String {
             "The trace of {} is missing: {}{}",
             if name.is_empty() { "the guest" } else { name },
             describe_unusable(why),
-            if *is_needed { " `--series entry` judges by the host's trace alone." } else { "" }
+            if *is_needed { " To judge only the host's trace, pass `--series entry` or `--series stall`." } else { "" }
         ),
         Finding::EmptyTrace { path } => {
             format!("{} holds a trace with no events, so a part of the recording failed. Record again.", path.display())
         }
         Finding::NoGuestTrace { has_ticks, record } => {
             let effect = if *has_ticks {
-                "Latencies end at kvm_entry, so they are lower bounds, and delays inside the guest are not visible."
+                "Latencies end at kvm_entry, so they are lower bounds: the guest may have waited longer, and delays inside it are not visible."
             } else {
-                "Without it, ticks need the host's hrtimer events, or all of KVM's."
+                "Without it, timer ticks can be measured only if the host's trace has the hrtimer events, or all of KVM's events."
             };
             format!("There is no guest trace. {effect} {record} records both sides.")
         }
@@ -137,27 +137,27 @@ pub(super) fn describe(finding: &Finding) -> String {
                 HostBeside::Elsewhere => "It was recorded along with a host: give that file too".into(),
                 HostBeside::NeverRecorded => format!("{record} on the host records both sides"),
             };
-            format!("There are no KVM events, so the host is not visible and most of a delay stays unknown. {remedy}.")
+            format!("There are no KVM events, so the host is not visible, and the cause of most delays is unknown. {remedy}.")
         }
         Finding::NoExits { trace, record } => {
             format!("{trace} has no kvm_exit events, so no vCPU is visible. {record} records them.")
         }
         Finding::NoEntries { trace, record } => {
-            format!("{trace} has exits and no kvm_entry events, so exits can be counted and not timed. {record} records them.")
+            format!("{trace} has no kvm_entry events, so exits can be counted, but their length is unknown. {record} records them.")
         }
         Finding::HostLacks { trace, lacks, record } => {
             let (events, culprits): (Vec<_>, Vec<_>) = lacks.iter().map(|&lack| events_and_culprit(lack)).unzip();
             format!(
-                "{trace} has no {} events, so the time billed to an exit may really be {}. {record} records them.",
+                "{trace} has no {} events, so the time that is shown for an exit may really belong to {}. {record} records them.",
                 either(&events),
                 either(&culprits)
             )
         }
         Finding::GuestLacks { trace, lack, record } => {
             let lack = match lack {
-                GuestLack::Shots => "has a co-kernel's timers and none of its shots, so their deadlines are unknown. Xenomai on the I-pipe logs none. On Dovetail,",
-                GuestLack::ExpiredStarts => "has no hrtimer_start_expired events, so a thread that goes to sleep after its deadline leaves no tick, and the worst may be missing.",
-                GuestLack::Timers => "shows no timer tick. That takes hrtimer_start and hrtimer_expire_entry, or Xenomai's timer shots.",
+                GuestLack::Shots => "has Xenomai's timers but not the events that set the hardware timer (shots), so the deadlines are unknown. Xenomai on the I-pipe does not log those events. On Dovetail,",
+                GuestLack::ExpiredStarts => "has no hrtimer_start_expired events, so a thread that goes to sleep after its deadline is not measured, and the worst may be missing.",
+                GuestLack::Timers => "shows no timer tick. Measuring a tick needs hrtimer_start and hrtimer_expire_entry, or Xenomai's timer shots.",
                 GuestLack::Scheduler => "has no scheduler events, so latencies end at the interrupt and not at the thread.",
                 GuestLack::Wakings => "has no sched_waking events, so a thread that waits for a POSIX timer or a timerfd is not measured.",
             };
@@ -171,20 +171,20 @@ pub(super) fn describe(finding: &Finding) -> String {
             counted(*ticks, "more tick")
         ),
         Finding::NoVcpuThreads { vm, record } => {
-            format!("No host thread could be matched to {vm}, so its ticks cannot be billed to the host. {record} saves the map.")
+            format!("No host thread could be matched to {vm}, so no cause on the host can be found for its delays. {record} saves which thread runs each vCPU.")
         }
         Finding::InferredVcpus { vm, tids } => format!(
-            "The recording has no vCPU map for {vm}. Its threads ({}) were inferred from their ids and events.",
+            "The recording does not say which host threads are the vCPUs of {vm}. Its threads ({}) were inferred from their ids and events.",
             listed(tids)
         ),
 
         Finding::RecordingFailed { failure } => format!("The recording went wrong: {}.", failure.trim_end_matches('.')),
-        Finding::WatchUnfinished { elapsed_ns } => format!("The watch has not ended: it is still running, or it was cut off. These are its figures after {}, without its last seconds.", duration(*elapsed_ns)),
-Finding::PartlyKept { kept_ns, run_ns, has_totals } => {
+        Finding::WatchUnfinished { elapsed_ns } => format!("The watch has not ended: it is still running, or it was killed. These are its figures after {}, and the last few seconds are missing.", duration(*elapsed_ns)),
+        Finding::PartlyKept { kept_ns, run_ns, has_totals } => {
             let rest = if *has_totals {
-                ". The counts and latencies of the watched series are of the whole run. Everything else is of the traces."
+                ". The counts and latencies of the watched series cover the whole run. Causes, spikes and exits cover only the part that was kept."
             } else {
-                ", and the manifest has no totals of these ticks for the rest. Select the ticks that `kvmlat record` watched, or record again."
+                ", and these ticks were not counted in the rest of it. Pass the --task, --series and --cpu that `kvmlat record` had, or record again."
             };
             format!("The traces hold {} of a run of {}{rest}", duration(*kept_ns), duration(*run_ns))
         }
@@ -195,7 +195,7 @@ Finding::PartlyKept { kept_ns, run_ns, has_totals } => {
             duration(*run_ns),
         ),
         Finding::AgentDelays { vm, total_ns } => format!(
-            "The recorder's agent held up {vm} for {} in all while it sent the trace, and that time is not measured. \
+            "The recorder's agent delayed {vm} for {} in all while it sent the trace, and that time is not measured. \
              Record for a shorter time, pass a larger --guest-buffer, or give the agent and its vsock interrupt a vCPU of their own.",
             duration(*total_ns),
         ),
@@ -225,7 +225,7 @@ fn describe_gap(gap: &Gap, vm: &str, unmeasurable: u64) -> String {
             if gap.count == 1 { "1 timer was".into() } else { format!("{} were", counted(gap.count, "timer")) }
         ),
         GapReason::Overdue => format!(
-            "The recording ends during a spike of {who}: the tick that was due at {start} had waited {length} by then. It is in none of the figures. Record for longer."
+            "The recording ends during a spike of {who}: the tick that was due at {start} had waited {length} by then. The figures do not include it. Record for longer."
         ),
         GapReason::Hung => format!(
             "{who} had no tick for {length} from {start}, although it is periodic and had not exited. It hung, or it ran on a vCPU that was not traced."
@@ -242,11 +242,11 @@ fn describe_gap(gap: &Gap, vm: &str, unmeasurable: u64) -> String {
             counted(gap.count, "timer interrupt")
         ),
         GapReason::MissedPeriods => format!(
-            "{who} missed periods that no late tick explains, {}. The longest absence was {length} from {start}. It was stalled after it woke, or its own work took that long.",
+            "{who} missed periods {}, although its tick before them was not late enough to explain that. The longest pause was {length} from {start}. It was stalled after it woke, or its own work took that long.",
             counted(gap.count, "time")
         ),
         GapReason::StallInCycle => format!(
-            "In {}, the tester was stalled just after it woke, and the trace does not show whether it had read its clock. So the tick of {who} at {start} may have been up to {length} late. The tester's own output settles this.",
+            "In {}, the tester was stalled just after it woke, and the trace does not show whether it had read its clock. So the tick of {who} at {start} may have been up to {length} late. The tester's own output shows the true latency.",
             counted(gap.count, "tick")
         ),
         GapReason::Unwatched => format!(
@@ -254,7 +254,7 @@ fn describe_gap(gap: &Gap, vm: &str, unmeasurable: u64) -> String {
             duration(gap.total_ns)
         ),
         GapReason::Halted => format!(
-            "{vm} was halted for up to {length}, from {start}, and the trace shows no deadline in its halts. So a late wake-up cannot be ruled out. Record the timer events too, or choose `--series stall` to judge the stalls alone."
+            "{vm} was halted for up to {length}, from {start}, and the trace does not show when it should have woken. So it may have woken late. Record the timer events too, or choose `--series stall` to judge the stalls alone."
         ),
         GapReason::MissingEvents => format!(
             "The trace does not show the deadline of {} of {vm}, so the worst may be missing. Start the recording before the workload, and record the guest's timer events on all its CPUs.",
@@ -266,7 +266,7 @@ fn describe_gap(gap: &Gap, vm: &str, unmeasurable: u64) -> String {
 fn describe_unusable(why: &Unusable) -> String {
     const COPY_AGAIN: &str = "Copy the file again, or record again.";
     match why {
-        Unusable::Absent => "it is not beside the host's file. Put it there, or name it too.".into(),
+        Unusable::Absent => "it is not beside the host's file. Copy it into that directory, or add its path to the command.".into(),
         Unusable::NotRecorded => "its agent sent none. Check the agent, and record again.".into(),
         Unusable::Empty(path) => format!("{} holds no events. {COPY_AGAIN}", path.display()),
         Unusable::Unreadable(path, cause) => format!("{} cannot be read ({cause}). {COPY_AGAIN}", path.display()),
@@ -291,9 +291,9 @@ fn events_and_culprit(lack: HostLack) -> (&'static str, &'static str) {
 fn effect_of_gaps(role: Role) -> &'static str {
     match role {
         Role::Host => {
-            "Exits and entry ticks that span one are left out, and the host's time there is billed as unknown"
+            "Exits and `entry` ticks that overlap the missing events are left out, and the cause of a delay there is unknown"
         }
-        Role::Guest => "Ticks in or across one are left out, so the worst may be missing",
+        Role::Guest => "Ticks that overlap the missing events are left out, so the worst may be missing",
     }
 }
 

@@ -156,7 +156,7 @@ pub struct Cause {
     pub period_ns: Option<i64>,
     /// The worst latency once its time is taken out of every tick, late or not. `null` if too many would need a bill.
     pub worst_without_ns: Option<i64>,
-    /// Whether it is the recorder's own doing.
+    /// Whether it is caused by the recorder.
     pub recorder: bool,
     /// Its time by detail, the largest first. Empty unless there are several details.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -149,7 +149,7 @@ pub struct Noise {
     pub period_ns: Option<i64>,
     /// Whether it has a share in any spike.
     pub in_spikes: bool,
-    /// Whether it is the recorder's own doing.
+    /// Whether it is caused by the recorder.
     pub recorder: bool,
 }
 

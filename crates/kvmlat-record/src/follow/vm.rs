@@ -193,7 +193,7 @@ impl Vm {
         }
         if let Some(loss) = loss {
             tracing.lost_at = Some(Instant::now());
-            observer.tell(&format!("lost {}: {loss}. It is unwatched until it is back", vm.name));
+            observer.tell(&format!("lost {}: {loss}. It is not watched until it is back", vm.name));
         }
     }
 

@@ -104,7 +104,7 @@ fn in_use(machine: &Machine, holder: &Holder) -> Finding {
                 format!("another `kvmlat record` or `watch` is running, as pid {pid}; wait for it, or stop it"),
             );
         }
-        Holder::Dead => return (Pass, "a killed recording has left things behind, which will be cleared".into()),
+        Holder::Dead => return (Pass, "an earlier recording was killed; its tracing instance and files will be removed".into()),
         Holder::Nobody if instances.iter().any(|name| name == INSTANCE) => {
             let dir = machine.tracefs().join("instances").join(INSTANCE);
             return (
@@ -177,7 +177,7 @@ fn vcpus(request: &Request, plan: &Plan) -> Finding {
 
 fn readers(plan: &Plan) -> Finding {
     match &plan.housekeeping[..] {
-        [] => (Warn, "every CPU is measured, so trace-cmd's readers share them with the guest".into()),
+        [] => (Warn, "every CPU is measured, so trace-cmd's readers must run on the same CPUs as the guest".into()),
         cpus => (Pass, format!("on CPU {}", format_cpu_list(cpus))),
     }
 }

@@ -62,7 +62,7 @@ pub fn starved_rcu(machine: &Machine, spinning: &[(&str, &VcpuThread)]) -> Optio
         let is_asleep = machine.field(&status_file(rcu.pid, rcu.tid), "State").is_some_and(|state| state == "S");
         let (outcome, verb) = if is_asleep { (Outcome::Warn, "can starve") } else { (Outcome::Fail, "starves") };
         let text = format!(
-            "vCPU {} of {vm} never sleeps at {}, and {verb} {name}, for which tracing would wait for ever. \
+            "vCPU {} of {vm} never sleeps at {}, and {verb} {name}, so starting a trace would block for ever. \
              Boot the host with rcu_nocbs={cpu}, or for now run: {}",
             vcpu.index,
             vcpu.policy.describe(vcpu.priority),

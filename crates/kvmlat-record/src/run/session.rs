@@ -226,7 +226,7 @@ impl<'a> Session<'a> {
                 *sent_before = None;
                 observer.tell(&format!(
                     "the agent has begun to send after {after}, which can delay the guest. \
-                     To avoid that, record for less, or pass a --guest-buffer above {}",
+                     To avoid that, record for a shorter time, or pass a --guest-buffer above {}",
                     size::show(guest.side.buffer)
                 ));
             }

@@ -43,7 +43,7 @@ pub struct Args {
     /// Fail on any spike from a cause that BASE lacks
     #[arg(long, help_heading = "Gate")]
     no_new_cause: bool,
-    /// Growth that is too small to matter [default: 25%]
+    /// An increase up to this is not a regression [default: 25%]
     #[arg(long, value_name = "PERCENT", value_parser = percentage, help_heading = "Gate")]
     tolerance: Option<u32>,
     #[command(flatten)]
@@ -84,7 +84,7 @@ pub fn run(args: Args) -> Result<Status> {
     let saved = new.read().filter(|run| run.vm().is_some() && base.read().is_none());
     options.threshold_ns = options.threshold_ns.or(saved.filter(|run| !raised_its_threshold(run)).map(diff::threshold));
     if saved.and_then(Run::vm).is_some_and(|vm| vm.verdict.is_empty()) {
-        terminal::warn("NEW is a saved baseline and BASE is a recording; if that is a slip, put the baseline first");
+        terminal::warn("NEW is a saved baseline and BASE is a recording; if that is a mistake, put the baseline first");
     }
     let base = pairs::with_headline_of(&base, base.run(&options)?, saved, &options)?;
     options.threshold_ns = options.threshold_ns.or(Some(diff::threshold(&base)));

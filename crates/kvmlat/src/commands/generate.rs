@@ -21,7 +21,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Generated to write
+    /// What to write
     #[arg(value_enum)]
     what: Generated,
     /// The file for completions, instead of stdout, or the directory for man pages

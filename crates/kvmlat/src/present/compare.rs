@@ -116,9 +116,9 @@ pub fn ratio(ratio: f64) -> String {
 }
 
 fn legend(cells: &[Vec<String>]) -> String {
-    let mut legend = String::from("Times are in µs. The ratio is of the maximum to the first run's.");
+    let mut legend = String::from("Times are in µs. The ratio is each run's maximum divided by that of the first run.");
     for (mark, meaning) in
-        [('≤', " ≤ is the upper edge of a bin."), ('~', " ~ is an estimate."), ('?', " ? is inconclusive.")]
+        [('≤', " ≤ marks the upper edge of a histogram's bin, so the true value may be lower."), ('~', " ~ is an estimate."), ('?', " ? is inconclusive.")]
     {
         if cells.iter().flat_map(|row| &row[1..]).any(|cell| cell.starts_with(mark)) {
             legend += meaning;

@@ -52,7 +52,7 @@ pub fn table<'a>(runs: impl Iterator<Item = (&'a str, &'a [ExitRate])>) -> Optio
     let rows = reasons.iter().map(|exit| row(&exit.reason, Some(&exit.reason))).chain([row("all exits", None)]);
     let columns: Vec<_> = runs.iter().flat_map(|(name, _)| [format!(">{name}"), ">per second".into()]).collect();
     let headings: Vec<_> = ["exit"].into_iter().chain(columns.iter().map(String::as_str)).collect();
-    let legend = "Exits of all vCPUs, as far as the trace was kept. Fewer exits need not mean less latency.";
+    let legend = "These are the exits of all vCPUs in the trace. Fewer exits do not always mean less latency.";
     Some(Table { notes: vec![legend.into()], ..Table::new(&headings, rows) })
 }
 

@@ -75,7 +75,7 @@ pub fn statements(vm: &Vm, advice: &Advice) -> Vec<(&'static str, String)> {
     let noun = vm.headline().map_or("tick", |headline| headline.series.facts().short_noun);
     let gain = advice.worst_without_ns.map(|ns| match worst {
         Some(worst) if ns > vm.threshold_ns.max(worst - worst / 20) => {
-            format!("That delay goes, but other causes keep the worst {noun} near {}.", duration(ns))
+            format!("This removes that delay, but other causes keep the worst {noun} near {}.", duration(ns))
         }
         _ => format!("Without this cause, the worst {noun} would be about {}.", duration(ns)),
     });

@@ -47,7 +47,7 @@ fn the_text_opens_with_the_answer_and_fits_100_columns_without_colour() {
     assert_eq!(
         headings,
         [
-            "Causes, by the delay they did",
+            "Causes, largest first",
             "What to change",
             "Latency",
             "Worst spikes",

@@ -329,7 +329,7 @@ impl Converter {
                 Some(line) => format!("it is text, and none of its events can be read, starting with line {line}"),
                 None => "it is text, and no line of it is a trace event".into(),
             };
-            let remedy = "Give a trace.dat, or the output of `trace-cmd report`, `perf script` or tracefs' `trace`";
+            let remedy = "Give a trace.dat, or the output of `trace-cmd report`, `perf script` or tracefs' `trace`. For a latency log or a JSON report, use `kvmlat compare`";
             return Err(Fault::new(ErrorKind::NotATrace, cause, remedy));
         }
         let first_file = &self.traces[0].0.grepped;

@@ -117,7 +117,7 @@ fn linuxs_deferred_tick_is_no_latency_of_a_co_kernel_without_shots() {
 fn a_few_interrupts_without_a_tester_are_no_all_clear() {
     assert_eq!(
         analyse(&sleep(1_000, IDLE)).vms[0].verdict,
-        "None of 1 timer interrupt was over 50 µs late; the worst was 3 µs. So few ticks prove little: run a latency \
+        "None of 1 timer interrupt was over 50 µs late; the worst was 3 µs. So few ticks are not enough to judge the system: run a latency \
          tester, such as cyclictest, while you record."
     );
 }

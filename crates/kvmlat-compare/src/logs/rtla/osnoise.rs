@@ -38,7 +38,7 @@ pub(in crate::logs) fn read(text: &Text, _: &Options) -> Result<Option<Run>, Err
         run.notes.push("the maximum is the longest single gap; the table gives no other figure".into());
     } else {
         hist::read(text, HIST_COLUMN, true, &mut run)?;
-        run.notes.push("only gaps over osnoise's threshold are recorded, and the figures are of those".into());
+        run.notes.push("only gaps over osnoise's threshold are recorded, so the figures describe only those".into());
     }
     super::check_session(text, command.as_ref(), &mut run);
     Ok(Some(run))

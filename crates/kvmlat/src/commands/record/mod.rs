@@ -50,10 +50,10 @@ pub struct Args {
     /// Stop after this time [default: 10s, or no limit with --break-at or COMMAND]
     #[arg(long, value_name = "TIME", value_parser = positive, help_heading = "When to stop")]
     duration: Option<i64>,
-    /// Stop at the first tick that is later than this, or stall that is longer, and keep only the moments before it
+    /// Stop at the first delay that is longer than this, and keep only the time just before it
     #[arg(long, value_name = "TIME", value_parser = positive, help_heading = "When to stop")]
     break_at: Option<i64>,
-    /// The time to keep before that tick
+    /// How much time to keep before that delay
     #[arg(long, value_name = "TIME", value_parser = positive, default_value = "2s", requires = "break_at", help_heading = "When to stop")]
     history: i64,
     /// The disk space that each measured CPU may fill while waiting for it
@@ -66,13 +66,13 @@ pub struct Args {
     #[command(flatten)]
     tracing: TracingArgs,
 
-    /// A tick later than this is a spike [default: --break-at, else 50us]
+    /// A delay longer than this is a spike, and gets an explanation [default: --break-at, else 50us]
     #[arg(long, value_name = "TIME", value_parser = positive, help_heading = "Report")]
     threshold: Option<i64>,
     /// The guest thread whose latency counts, also for --break-at [default: a known latency tester]
     #[arg(long, value_name = "NAME", help_heading = "Report")]
     task: Option<String>,
-    /// The series that counts, also for --break-at [default: the best that the recording has]
+    /// The kind of delay to judge, also for --break-at [default: chosen by what the guest does]
     #[arg(long, value_name = "NAME", help_heading = "Report")]
     series: Option<Series>,
     /// The number of spikes to list

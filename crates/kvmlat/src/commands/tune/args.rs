@@ -47,7 +47,7 @@ pub struct Args {
     /// The length of each run [default: 10s, or as long as COMMAND takes]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Measuring")]
     duration: Option<i64>,
-    /// A tick later than this is a spike [default: the budget's lowest limit, else 50us]
+    /// A delay longer than this is a spike, and gets an explanation [default: the budget's lowest limit, else 50us]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Measuring")]
     pub threshold: Option<i64>,
     /// The guest thread whose latency counts [default: a known latency tester]

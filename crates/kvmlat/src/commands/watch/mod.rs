@@ -56,13 +56,13 @@ pub struct Args {
     #[arg(long, value_name = "FACTOR", value_parser = speed, requires = "replay")]
     speed: Option<f64>,
 
-    /// A tick later than this is a spike [default: 50us]
+    /// A delay longer than this is a spike, and gets an explanation [default: 50us]
     #[arg(long, value_name = "TIME", value_parser = positive, help_heading = "What counts")]
     threshold: Option<i64>,
     /// The guest thread whose latency counts [default: a known latency tester]
     #[arg(long, value_name = "NAME", help_heading = "What counts")]
     task: Option<String>,
-    /// The series that counts [default: the best that the events show]
+    /// The kind of delay to judge [default: chosen by what the guest does]
     #[arg(long, value_name = "NAME", help_heading = "What counts")]
     series: Option<Series>,
 

@@ -19,7 +19,7 @@ pub fn of(diff: &Diff) -> Vec<Block> {
     let spikes = Spikes::of(diff);
     for (section, title, subject, longest) in [
         (Section::Latency, "Latency", "figure", false),
-        (Section::Cause, "Causes, by the ticks that each made late", "cause", true),
+        (Section::Cause, "Causes, by the number of spikes", "cause", true),
         (Section::Setting, "Settings that changed", "setting", false),
         (Section::Noise, "Noise on the vCPUs' host CPUs that changed", "source", true),
         (Section::ExitRate, "Exit rates that changed", "reason", false),

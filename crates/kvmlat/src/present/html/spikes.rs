@@ -42,11 +42,11 @@ pub fn chart(chart: &SpikeChart, listings: &[Listing]) -> Markup {
         (plot::figure(&chart.figure, Some(drawn)))
         p.aside.hint {
             "To zoom, drag across the chart, pinch, or use the buttons. "
-            @if !marks.is_empty() { "Click near a mark to see its story. " }
-            @if marks.iter().any(|(_, id)| id.is_none()) { "A hollow mark has no story on this page." }
+            @if !marks.is_empty() { "Click near a mark to see the details of that spike. " }
+            @if marks.iter().any(|(_, id)| id.is_none()) { "This page has no details for a hollow mark." }
         }
         p.finding.untold hidden aria-live="polite" {
-            "The spike of " span {} " has no story on this page, which has room only for the worst. To get it, run "
+            "The spike of " span {} " has no details on this page, which has room only for the worst spikes. To see them, run "
             code { (text::name(&chart.command)) " " span {} } " on the recording."
         }
     }
@@ -87,7 +87,7 @@ impl<'a> Listing<'a> {
         html! {
             p.aside {
                 @if listed < self.list.total { "The " (count(listed)) " worst of " (count(self.list.total)) ". " }
-                span.hint { "Choose one here or in the chart. A column's heading sorts the list." }
+                span.hint { "Choose one here or in the chart. Click a column's heading to sort the list." }
             }
             .spikes {
                 .list { table {

@@ -49,7 +49,7 @@ pub fn markup(timeline: &Timeline, latency_ns: i64) -> Markup {
             ol.owners hidden { @for (kind, label) in owners { li.(kind.map_or(Ink::Idle, Ink::Kind).class()) { (name(label)) } } }
         }
         @if *is_thinned {
-            p.aside { "This timeline has too many blocks to keep them all. Short ones are joined by owner, so their shares are right and their order is not." }
+            p.aside { "This timeline has too many blocks to keep them all. Short blocks with the same owner are joined. Their total time is right, but their order is not." }
         }
     }
 }

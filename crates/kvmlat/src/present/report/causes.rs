@@ -14,7 +14,7 @@ const CAUSES_ON_THE_FIRST_SCREEN: usize = 4;
 /// A VM's causes. Where even the median is late, those of the tail and of the usual tick are listed apart.
 pub fn lists(&Subject { vm, medium, .. }: &Subject) -> Vec<Block> {
     let Some(apart) = vm.usual_and_tail.as_ref().filter(|apart| !apart.tail.is_empty()) else {
-        let title = if matches!(medium, Medium::Terminal) { "Causes, by the delay they did" } else { "Causes" };
+        let title = if matches!(medium, Medium::Terminal) { "Causes, largest first" } else { "Causes" };
         return list(title, &vm.causes, medium);
     };
     let noun = vm.headline().map_or("tick", |headline| headline.series.facts().short_noun);
@@ -34,7 +34,7 @@ pub fn leading(vm: &Vm) -> Vec<Block> {
             lists.push((format!("Causes of the {tail} over {}", duration(apart.tail_from_ns)), &apart.tail));
             lists.push((format!("Causes of the usual {noun}"), &apart.usual));
         }
-        None => lists.push(("Causes, by the delay they did".into(), &vm.causes)),
+        None => lists.push(("Causes, largest first".into(), &vm.causes)),
     }
     if let Some(view) = &vm.host_view {
         lists.push(("Causes of late entry ticks, by the host's trace alone".into(), &view.causes));
@@ -71,7 +71,7 @@ fn full_table(causes: &[Cause]) -> Table {
         remark: joined([
             cause.sender.as_ref().map(|sender| format!("sent by {sender}")),
             cause.period_ns.map(|ns| format!("every {}", duration(ns))),
-            cause.recorder.then(|| "the recorder's own doing".into()),
+            cause.recorder.then(|| "caused by the recorder".into()),
             splits(&cause.splits),
         ]),
         bar: Some((Some(cause.kind), share(cause.total_ns, total))),
@@ -84,7 +84,7 @@ fn full_table(causes: &[Cause]) -> Table {
         ])
     });
     let mut table = Table::new(&["Cause", ">Share", ">Spikes led", ">Total", ">Longest"], rows).first(MOST_ROWS);
-    table.notes.push("Shares are of the time of all spikes. A cause leads a spike when it is the largest part.".into());
+    table.notes.push("A share is a part of the total time of all spikes. A cause leads a spike when it is the largest part of that spike.".into());
     table
 }
 

@@ -75,12 +75,12 @@ fn series_table(vm: &Vm) -> Table {
     let mut table = Table::new(&headings, rows).first(MOST_ROWS);
 
     if vm.latency.len() > 1 {
-        table.notes.push("The verdict is on the first row.".into());
+        table.notes.push("The summary above describes the first row.".into());
     }
     if vm.latency.iter().filter(|listed| listed.series.facts().short_noun == "tick").count() > 1 {
         table
             .notes
-            .push("Latency ends when a thread runs, at the guest's interrupt (irq), or at kvm_entry (entry).".into());
+            .push("A tick is one timer deadline. It ends when the thread runs, at the guest's timer interrupt (`irq`), or when KVM enters the guest (`entry`).".into());
     }
     for series in [Series::Stall, Series::Cycle, Series::Device] {
         if table.rows.iter().zip(&vm.latency).any(|(_, listed)| listed.series == series) {
@@ -99,11 +99,11 @@ fn series_table(vm: &Vm) -> Table {
     if let Some(cost) = vm.tracing_cost {
         let (events, ns) = (counted(cost.events_per_tick, "traced event"), duration(cost.ns_per_tick));
         let at_least = if cost.is_lower_bound { "at least " } else { "" };
-        table.notes.push(format!("A usual {noun} holds {at_least}{events}, which make it about {ns} later."));
+        table.notes.push(format!("Recording makes a usual {noun} about {ns} later, because it logs {at_least}{events} in that time."));
     }
     if let Some(coverage) = vm.coverage.as_ref().filter(|coverage| coverage.run_ns > 0) {
         let (share, run) = (percent(coverage.vouched_ns, coverage.run_ns), duration(coverage.run_ns));
-        table.notes.push(format!("Coverage: the first row vouches for {share} of the {run} since its first {noun}."));
+        table.notes.push(format!("Coverage: the first row was measured for {share} of the {run} since its first {noun}."));
     }
     table
 }

@@ -82,7 +82,7 @@ pub fn first_screen(report: &Report, remedies: usize) -> Option<Vec<Block>> {
     blocks.extend(advice::leading(vm, remedies));
     let mut hint = "`kvmlat report --full` shows the rest.".to_owned();
     if !vm.spikes.is_empty() {
-        hint += " `kvmlat explain` follows the worst spike.";
+        hint += " `kvmlat explain` shows the worst spike step by step.";
     }
     blocks.push(Block::Hint(hint));
     Some(blocks)

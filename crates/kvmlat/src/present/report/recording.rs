@@ -74,7 +74,7 @@ pub fn trust(report: &Report) -> Block {
         statements.push(Statement { tone: Tone::Neutral, label: side(input), text });
     }
     if report.vms.first().is_some_and(|vm| vm.merged && vm.clock_error_ns == Some(0)) {
-        let text = "The clocks agree: the guest's events fall in guest time.".into();
+        let text = "The clocks of host and guest agree.".into();
         statements.push(Statement { tone: Tone::Good, label: "ok", text });
     }
     for finding in &report.quality {

@@ -34,7 +34,7 @@ pub fn host_view(&Subject { vm, medium, .. }: &Subject) -> Vec<Block> {
     }
     let spikes = if matches!(medium, Medium::Terminal) {
         let mut spikes = compact(&view.spikes, Series::Entry);
-        spikes.push(Block::Paragraph("`kvmlat explain --host-view` follows one of these.".into()));
+        spikes.push(Block::Paragraph("`kvmlat explain --host-view` shows one of these step by step.".into()));
         spikes
     } else {
         vec![Block::Table(by_largest_part(&view.spikes, Series::Entry))]
@@ -51,7 +51,7 @@ pub fn beside_ticks(&Subject { vm, medium, .. }: &Subject) -> Vec<Block> {
         |stalls: &&Stalls| stalls.spikes.first().is_some_and(|worst| worst.latency_ns > vm.shown_latency_ns());
     if let Some(stalls) = vm.stalls.as_ref().filter(|stalls| !is_terminal || is_news(stalls)) {
         blocks.extend(causes::list("Causes of stalls", &stalls.causes, medium));
-        let hint = Block::Paragraph("`kvmlat explain --at TIME` follows one of these.".into());
+        let hint = Block::Paragraph("`kvmlat explain --at TIME` shows one of these step by step.".into());
         let longest = match medium {
             Medium::Terminal => compact(&stalls.spikes, Series::Stall).into_iter().chain([hint]).collect(),
             Medium::Markdown => vec![Block::Table(by_largest_part(&stalls.spikes, Series::Stall)), hint],
@@ -63,7 +63,7 @@ pub fn beside_ticks(&Subject { vm, medium, .. }: &Subject) -> Vec<Block> {
         let [held, usual, sum] = [exposure.hold_up.latency_ns, exposure.usual_ns, exposure.ns].map(duration);
         let at = instant(exposure.hold_up.due_ns);
         let reasoning = format!(
-            "At {at} the guest was idle, and its CPU was held for {held}. A deadline at that moment would have waited for it, and then taken the usual {usual}: about {sum} in all. This is an estimate, and fails no gate."
+            "At {at} the guest was idle, and its CPU was held for {held}. A deadline at that moment would have waited for it, and then taken the usual {usual}: about {sum} in all. This is an estimate, so no gate fails because of it."
         );
         blocks.extend(section("Exposure", vec![Block::Paragraph(reasoning), Block::Table(bill(&exposure.hold_up))]));
     }
@@ -189,7 +189,7 @@ fn compact(spikes: &[Spike], series: Series) -> Vec<Block> {
     );
     let mut blocks = vec![Block::Table(table)];
     if spikes.iter().any(|spike| spike.at_edge) {
-        let meaning = "near the start or end of the recording, which can itself disturb the machine";
+        let meaning = "near the start or end of the recording, so the recorder may have caused it";
         blocks.push(Block::Footnote(meaning.into()));
     }
     blocks

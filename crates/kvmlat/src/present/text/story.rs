@@ -18,7 +18,7 @@ pub fn story(report: &Report, list: List, number: usize, story: &Story) -> Strin
     };
     introduce(&mut page, vm, series, number, story);
     if list == List::Headline && List::HostView.of(vm).is_some_and(|(_, spikes)| !spikes.is_empty()) {
-        page.paragraph("", "This is the guest's side alone. `--host-view` follows the late ticks that the host saw.");
+        page.paragraph("", "This is the guest's side alone. `--host-view` shows the late ticks that the host saw.");
     }
     details(&mut page, report, vm, series.series, story);
     page.finish()
@@ -75,7 +75,7 @@ fn introduce(page: &mut Page, vm: &Vm, series: &Latency, number: usize, story: &
         );
     }
     if spike.at_edge {
-        page.paragraph("", "It lies near the start or end of the recording, which can itself disturb the machine.");
+        page.paragraph("", "It lies near the start or end of the recording, so the recorder may have caused it.");
     }
 }
 
