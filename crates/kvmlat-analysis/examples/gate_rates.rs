@@ -1,5 +1,5 @@
 //! Measures how often `diff` fails on pairs of simulated runs: those that differ only in their
-//! seed, and those in which a cause was added. It prints the table of docs/gates.md.
+//! seed, and those in which a cause was added. docs/gates.md sums up what it prints.
 //!
 //! `cargo run --release -p kvmlat-analysis --example gate_rates [PAIRS [FIRST_SEED]]`
 

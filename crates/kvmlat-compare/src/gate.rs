@@ -133,11 +133,11 @@ pub(crate) fn doubts(run: &Run) -> Vec<String> {
         // Hardware detectors count stalls, of which a good run has none.
         _ if run.measures == Measure::Hardware || run.watches_continuously => {}
         Some(count) if count < FEWEST_TICKS => {
-            let ticks = counted(count, "tick");
+            let ticks = counted(count, run.noun());
             doubts.push(format!("it has {ticks}, and a gate needs {FEWEST_TICKS}; measure for longer"));
         }
         None if doubts.is_empty() && (run.maxima.len() as u64) < FEWEST_TICKS => {
-            doubts.push("it does not say how many ticks it has; save the whole output".into());
+            doubts.push(format!("it does not say how many {}s it has; save the whole output", run.noun()));
         }
         _ => {}
     }
@@ -179,9 +179,16 @@ fn maximum(run: &Run, limit: i64) -> Check {
     if check.outcome == Outcome::Pass && run.could_hide_ns > limit {
         let [hidden, limit] = [run.could_hide_ns, limit].map(duration);
         let message = format!(
-            "every measured tick is within the budget of {limit}, but the trace cannot rule out one that was {hidden} late"
+            "every measured {} is within the budget of {limit}, but the trace cannot rule out a delay of {hidden}",
+            run.noun()
         );
         return Check::new(check.name, Outcome::Inconclusive, message);
+    }
+    // The exposure is an estimate, so it fails no gate. A pass must still not hide it.
+    let exposure = run.vm().and_then(|vm| vm.exposure.as_ref());
+    if let Some(exposure) = exposure.filter(|exposure| exposure.ns > limit && check.outcome == Outcome::Pass) {
+        let remark = format!("; but a deadline at the worst moment would have taken about {}", duration(exposure.ns));
+        return Check { message: check.message + &remark, ..check };
     }
     check
 }

@@ -155,10 +155,9 @@ pub fn analyse_spike(paths: &[PathBuf], options: &Options, list: List, number: u
     match spikes.get(number - 1).cloned() {
         Some(spike) => Ok((analysis, spike)),
         None if series.over_threshold == 0 => {
-            let worst = duration(series.max_ns);
-            bail!(
-                "{name} has no spike over {threshold}; its worst tick is {worst} late, so pass a --threshold below that"
-            )
+            let noun = series.series.facts().short_noun;
+            let size = crate::present::series::size(series.series, series.max_ns);
+            bail!("{name} has no spike over {threshold}; its worst {noun} is {size}, so pass a --threshold below that")
         }
         None => {
             let spikes = counted(series.over_threshold, "spike");

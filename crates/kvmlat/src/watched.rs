@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use kvmlat_analysis::{Analysis, Options, Recording};
 use kvmlat_host::format_cpu_list;
-use kvmlat_model::report::{Report, Spike};
+use kvmlat_model::report::{Report, Series, Spike, Vm};
 use kvmlat_model::story::Story;
 use kvmlat_units::{counted, duration};
 use kvmlat_watch::directory::{self, Choices, KeptSpike, RUN_FILE};
 
+use crate::present::report::WatchedRun;
 use crate::protected;
 
 /// Every spike of a kept recording is listed, so that the one that it was kept for is among them.
@@ -115,15 +116,50 @@ pub fn analyse_spike(paths: &[PathBuf], options: &Options, number: usize) -> Res
     }
 }
 
-/// The stories of those of a VM's `spikes` that the run in `dir` has kept.
-pub fn stories(dir: &Path, vm: &str, spikes: &[Spike]) -> Vec<Story> {
-    let all_kept = directory::kept_spikes(dir);
-    let story = |spike: &Spike| {
-        let (dir, kept) = all_kept.iter().find(|(_, kept)| is_of(kept, vm, spike))?;
-        let (analysis, found) = analyse_kept(dir, kept).ok()?;
+/// What a page shows of the run in `dir`, besides its report.
+pub fn details(dir: &Path) -> Result<WatchedRun> {
+    let directory::RunFile { started_unix_ms, elapsed_ns, stopped_by, .. } = directory::load(dir)?;
+    Ok(WatchedRun { started_unix_ms, elapsed_ns, stopped_by, kept: directory::kept_spikes(dir) })
+}
+
+/// The story of one spike of a VM. If the run has no recording of it, the story has its bill and no steps.
+pub fn story(run: &WatchedRun, vm: &Vm, spike: &Spike) -> Story {
+    let from_recording = || {
+        let own = run.kept.iter().find(|(_, kept)| is_of(kept, &vm.name, spike)).cloned();
+        let (dir, kept) = own.or_else(|| recording_around_stall(run, vm, spike))?;
+        let (analysis, found) = analyse_kept(&dir, &kept).ok()?;
         Some(Story { spike: spike.clone(), ..analysis.stories(0, &[found]).pop()? })
     };
-    spikes.iter().filter_map(story).collect()
+    from_recording().unwrap_or_else(|| Story {
+        spike: spike.clone(),
+        from_ns: spike.due_ns,
+        to_ns: spike.due_ns.saturating_add(spike.latency_ns),
+        steps: Vec::new(),
+        lanes: Vec::new(),
+    })
+}
+
+/// A stall that made a tick late has no recording of its own, and is in that of the tick.
+fn recording_around_stall(run: &WatchedRun, vm: &Vm, stall: &Spike) -> Option<(PathBuf, KeptSpike)> {
+    if !vm.stalls.as_ref()?.spikes.contains(stall) {
+        return None;
+    }
+    let is_around = |kept: &KeptSpike| {
+        kept.notice.vm == vm.name && kept.notice.spike.vcpu == stall.vcpu && overlap(&kept.notice.spike, stall)
+    };
+    let (dir, mut kept) = run.kept.iter().find(|(_, kept)| is_around(kept)).cloned()?;
+    kept.choices.task = None;
+    kept.notice.series = Series::Stall;
+    kept.notice.spike = stall.clone();
+    Some((dir, kept))
+}
+
+fn end_ns(spike: &Spike) -> i64 {
+    spike.due_ns.saturating_add(spike.latency_ns)
+}
+
+fn overlap(one: &Spike, other: &Spike) -> bool {
+    one.due_ns < end_ns(other) && other.due_ns < end_ns(one)
 }
 
 fn is_of(kept: &KeptSpike, vm: &str, spike: &Spike) -> bool {
@@ -147,10 +183,7 @@ fn analyse_kept(dir: &Path, KeptSpike { choices, notice, .. }: &KeptSpike) -> Re
     let too_short =
         || format!("{} does not show the spike from its start; its bill is in spike.json there", dir.display());
     let analysis = Analysis::run(recording, &options, &mut |_, _| {}).with_context(too_short)?;
-    let end_ns = |spike: &Spike| spike.due_ns.saturating_add(spike.latency_ns);
-    let is_same = |spike: &&Spike| {
-        spike.guest_pid == wanted.guest_pid && spike.due_ns < end_ns(wanted) && wanted.due_ns < end_ns(spike)
-    };
+    let is_same = |spike: &&Spike| spike.guest_pid == wanted.guest_pid && overlap(spike, wanted);
     let spikes = analysis.report().vms.first().into_iter().flat_map(|vm| &vm.spikes);
     let found = spikes
         .filter(is_same)

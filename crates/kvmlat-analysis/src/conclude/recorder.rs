@@ -22,9 +22,10 @@ pub(super) fn check(vms: &[Vm], findings: &mut Findings) {
 /// none of the system's own causes.
 pub(super) fn add(vm: &mut Vm) {
     let Some(delays) = vm.recorder_delays else { return };
+    let noun = vm.headline().map_or("tick", |headline| headline.series.facts().short_noun);
     vm.verdict += &format!(
         " The recorder itself delayed {} by up to {}; the figures leave that out.",
-        counted(delays.ticks, "more tick"),
+        counted(delays.ticks, &format!("more {noun}")),
         duration(delays.max_ns)
     );
     let own = Cause {

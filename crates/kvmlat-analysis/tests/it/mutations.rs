@@ -1,7 +1,13 @@
 //! Seeded mutations and truncations of traces, through the whole analysis: no panic, no hang, no runaway memory.
 //!
 //! Each test runs itself again in a process whose memory and CPU time the kernel caps. `KVMLAT_MUTATIONS` sets the
-//! number of cases, or a range of them such as `417..418`; docs/inputs.md has the command for a long run.
+//! number of cases, or a range of them such as `417..418`. This is a long run:
+//!
+//! ```sh
+//! KVMLAT_MUTATIONS=10000 cargo test --release -p kvmlat-analysis --test it \
+//!   --config profile.release.package.tracedat.overflow-checks=true \
+//!   --config profile.release.package.kvmlat-analysis.overflow-checks=true -- --ignored mutated_recordings
+//! ```
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -30,7 +30,7 @@ fn a_near_miss_is_pointed_to_the_recording() {
 #[test]
 fn seconds_without_a_unit_that_cut_nothing_are_pointed_out() {
     let since = |text: &str| analyse("kworker", &Options { since: text.parse().ok(), ..Options::default() });
-    assert_eq!(["2", "2s", "0", "54"].map(|text| says(&since(text), "cuts nothing")), [true, false, false, false]);
+    assert_eq!(["2", "2s", "0", "54"].map(|text| says(&since(text), "has no effect")), [true, false, false, false]);
 }
 
 #[test]

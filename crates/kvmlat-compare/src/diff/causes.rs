@@ -88,14 +88,16 @@ impl Causes {
         let [Some(base), Some(new)] = vms else { return Self { matched, alike: false, counted_alike: false } };
         let alike = base.merged == new.merged;
         if !alike {
-            found.notes.push("only one run has merged host and guest traces, so their causes cannot be compared".into());
+            found
+                .notes
+                .push("only one run has merged host and guest traces, so their causes cannot be compared".into());
         }
         for (label, vm) in
             [("BASE", base), ("NEW", new)].into_iter().filter(|(_, vm)| vm.threshold_ns != pair.threshold_ns)
         {
             found.notes.push(format!(
-                "{label} was saved with a threshold of {}, so its spikes are recounted from its histogram and its causes \
-                 are not; save it with --threshold {}ns to compare those",
+                "{label} was saved with a threshold of {}, so its spikes are recounted from its histogram, and its causes \
+                 are not compared; to compare them, save it with --threshold {}ns",
                 duration(vm.threshold_ns),
                 pair.threshold_ns
             ));

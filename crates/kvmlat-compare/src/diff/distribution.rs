@@ -214,7 +214,8 @@ fn tail(pair: &Pair, found: &mut Findings) {
     let values = [base, new].map(|ns| Some(Value::Whole(ns)));
     found.changes.push(Change::new(Section::Latency, "tail", Unit::Ns, values, pair.factor));
     let more = if pair.new.edge_of(bin).is_none() { " or more" } else { "" };
-    let span = format!("{}{more} (the worst tick in {})", pair.span(base, new), kvmlat_units::count(one_in));
+    let span =
+        format!("{}{more} (the worst {} in {})", pair.span(base, new), pair.new.noun(), kvmlat_units::count(one_in));
     judge(found, "tail", pair.matters(base, bin.0), moved(pair, base, new), span);
 }
 

@@ -94,7 +94,9 @@ pub fn diff(base: &Run, new: &Run, threshold_ns: Option<i64>, budget: &Budget) -
         }
     }
     let mut checks = vec![match doubts.as_slice() {
-        [] => Check::new("usable", Outcome::Pass, "both runs are complete, long enough and measure the same thing".into()),
+        [] => {
+            Check::new("usable", Outcome::Pass, "both runs are complete, long enough and measure the same thing".into())
+        }
         _ => Check::new("usable", Outcome::Inconclusive, doubts.join("; ")),
     }];
     checks.append(&mut found.checks);
@@ -175,6 +177,7 @@ fn doubts(&Pair { base, new, .. }: &Pair) -> Vec<String> {
 
 fn notes(&Pair { base, new, .. }: &Pair) -> Vec<String> {
     let mut notes = Vec::new();
+    let noun = new.noun();
     if base.tool != new.tool {
         notes.push(format!(
             "BASE is from {} and NEW from {}, which may end a tick at different points",
@@ -188,7 +191,7 @@ fn notes(&Pair { base, new, .. }: &Pair) -> Vec<String> {
         let spacing = |run: &Run| run.vm()?.headline_duration_ns().checked_div(run.count? as i64).filter(|&ns| ns > 0);
         if let Some((base, new)) = spacing(base).zip(spacing(new)).filter(|&(a, b)| a.max(b) > 2 * a.min(b)) {
             let [base, new] = [base, new].map(duration);
-            notes.push(format!("BASE has a tick every {base} and NEW every {new}, so they may be different tests"));
+            notes.push(format!("BASE has one {noun} every {base} and NEW every {new}, so they may be different tests"));
         }
     }
     notes.extend(

@@ -47,7 +47,7 @@ pub(super) fn check(pair: &Pair, causes: &Causes, found: &mut Findings) {
             (Outcome::Fail, format!("a new cause made {spikes} {worst}, {bar}"))
         }
         None if large && bursts as f64 >= needed => {
-            let late = counted(fewest.max(bursts), "tick");
+            let late = counted(fewest.max(bursts), new.noun());
             (Outcome::Fail, format!("at least {late}, {}, are {bar}", worst(new.max_ns)))
         }
         None if let Some(ns) = huge => (
@@ -58,9 +58,7 @@ pub(super) fn check(pair: &Pair, causes: &Causes, found: &mut Findings) {
             let hidden = duration(new.could_hide_ns);
             (
                 Outcome::Inconclusive,
-                format!(
-                    "NEW cannot rule out a tick that was {hidden} late, which is over five times the baseline's maximum"
-                ),
+                format!("NEW cannot rule out a delay of {hidden}, which is over five times the baseline's maximum"),
             )
         }
         None if large && over.is_empty() && most as f64 >= needed && !pair.limits_maximum => (
@@ -68,11 +66,11 @@ pub(super) fn check(pair: &Pair, causes: &Causes, found: &mut Findings) {
             format!(
                 "{}{}, {}, are {bar}, and a histogram does not show whether one stall caused them all; set --max-latency",
                 if fewest < most { "at most " } else { "" },
-                counted(most, "tick"),
+                counted(most, new.noun()),
                 worst(new.max_ns),
             ),
         ),
-        None if new.reached_ns() <= Some(bar_ns) => (Outcome::Pass, format!("no tick is {bar}")),
+        None if new.reached_ns() <= Some(bar_ns) => (Outcome::Pass, format!("no {} is {bar}", new.noun())),
         None => (Outcome::Pass, format!("the delays {bar} are so rare or so small that they may be chance")),
     };
     found.checks.push(Check::new("outliers", outcome, message));

@@ -65,7 +65,10 @@ pub(super) fn read(text: &Text, options: &Options) -> Result<Run, Error> {
             return Err(Error::File("it does not state the samples' unit; pass --unit ns, us, ms or s".into()));
         };
         let Some(value) = cell.value(decimal) else {
-            return Err(Error::Line(line, format!("`{text}` has another decimal mark than the other numbers; use the same mark in all of them")));
+            return Err(Error::Line(
+                line,
+                format!("`{text}` has another decimal mark than the other numbers; use the same mark in all of them"),
+            ));
         };
         let ns = text::nanoseconds(value, unit.ns());
         samples.push(ns.ok_or_else(|| {

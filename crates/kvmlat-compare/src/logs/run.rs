@@ -209,7 +209,9 @@ impl Run {
                 if series.series == Series::Entry {
                     run.notes.push("entry latency is a lower bound: the guest may have waited longer".into());
                 }
-                let lost = || format!("{} could not be measured", counted(series.unmeasurable, "tick"));
+                let lost = || {
+                    format!("{} could not be measured", counted(series.unmeasurable, series.series.facts().short_noun))
+                };
                 // A report of the first release has no account of its coverage.
                 if vm.coverage.is_none() && series.unmeasurable > series.count / 10 && run.flaws.is_empty() {
                     run.flaws.push(format!("{}; record again with a larger buffer", lost()));
@@ -236,8 +238,9 @@ impl Run {
             let worst = [run.worst_beside, own.worst_beside, Some((usual.series, usual.max_ns))];
             run.worst_beside = worst.into_iter().flatten().max_by_key(|&(_, ns)| ns);
             let (usual, series) = (usual.label(), run.series.as_deref().unwrap_or_default());
-            run.notes
-                .push(format!("its own report would judge {usual}, but it is compared by {series}, like the other run"));
+            run.notes.push(format!(
+                "its own report would judge {usual}, but it is compared by {series}, like the other run"
+            ));
         }
         run
     }
@@ -254,6 +257,17 @@ impl Run {
         let mut report = Report::clone(self.report.as_ref()?);
         report.vms.get_mut(..=place)?.rotate_right(1);
         Some(Self::from_report(report))
+    }
+
+    /// What one of its samples is called.
+    pub fn noun(&self) -> &'static str {
+        match self.measures {
+            Measure::Thread | Measure::Irq | Measure::Entry => "tick",
+            Measure::Gap | Measure::Hardware => "stall",
+            Measure::Cycle => "cycle",
+            Measure::Device => "interrupt",
+            Measure::Switch | Measure::Unstated => "sample",
+        }
     }
 
     /// The VM whose headline series this is.

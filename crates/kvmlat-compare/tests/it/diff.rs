@@ -287,7 +287,7 @@ fn outliers_fail_a_run_that_is_ten_times_as_long_as_its_baseline() {
     };
     assert_eq!(
         diff(&column(1_000, 80), &column(10_000, 900), None, &budget("")).summary,
-        "Regression: at least 50 ticks, of up to 900 µs, are over twice the baseline's maximum of 80 µs."
+        "Regression: at least 50 samples, of up to 900 µs, are over twice the baseline's maximum of 80 µs."
     );
 }
 

@@ -32,6 +32,8 @@ pub(crate) fn guest_code(pieces: &[Piece], on_host: OnHost<'_>, guest: Option<&d
     for ((key, rip), _) in times {
         if code.iter().all(|(known, _)| *known != key) {
             let function = guest.filter(|_| rip >= KERNEL_FROM).and_then(|guest| guest.symbol(rip));
+            // `_etext` marks the end of the kernel's code, so an address after it is in no known function.
+            let function = function.filter(|&name| name != "_etext");
             code.push((key, GuestCode { rip: format!("{rip:#x}"), function: function.map(String::from) }));
         }
     }

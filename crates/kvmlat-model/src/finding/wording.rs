@@ -266,7 +266,9 @@ fn describe_gap(gap: &Gap, vm: &str, unmeasurable: u64) -> String {
 fn describe_unusable(why: &Unusable) -> String {
     const COPY_AGAIN: &str = "Copy the file again, or record again.";
     match why {
-        Unusable::Absent => "it is not beside the host's file. Copy it into that directory, or add its path to the command.".into(),
+        Unusable::Absent => {
+            "it is not beside the host's file. Copy it into that directory, or add its path to the command.".into()
+        }
         Unusable::NotRecorded => "its agent sent none. Check the agent, and record again.".into(),
         Unusable::Empty(path) => format!("{} holds no events. {COPY_AGAIN}", path.display()),
         Unusable::Unreadable(path, cause) => format!("{} cannot be read ({cause}). {COPY_AGAIN}", path.display()),

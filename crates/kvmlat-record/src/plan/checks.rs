@@ -104,7 +104,9 @@ fn in_use(machine: &Machine, holder: &Holder) -> Finding {
                 format!("another `kvmlat record` or `watch` is running, as pid {pid}; wait for it, or stop it"),
             );
         }
-        Holder::Dead => return (Pass, "an earlier recording was killed; its tracing instance and files will be removed".into()),
+        Holder::Dead => {
+            return (Pass, "an earlier recording was killed; its tracing instance and files will be removed".into());
+        }
         Holder::Nobody if instances.iter().any(|name| name == INSTANCE) => {
             let dir = machine.tracefs().join("instances").join(INSTANCE);
             return (

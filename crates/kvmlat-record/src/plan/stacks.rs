@@ -40,6 +40,9 @@ pub fn check(triggers: &[Trigger], release: Option<&str>) -> (Outcome, String) {
             (Outcome::Pass, "of whoever holds a measured CPU, queues work for it or sends it a call".into())
         }
         (true, false) => (Outcome::Warn, "this kernel does not log who sends an IPI, so those have no stack".into()),
-        (false, _) => (Outcome::Warn, "only the task that holds a CPU gets a stack; for the tasks that send work, use --events standard".into()),
+        (false, _) => (
+            Outcome::Warn,
+            "only the task that holds a CPU gets a stack; for the tasks that send work, use --events standard".into(),
+        ),
     }
 }

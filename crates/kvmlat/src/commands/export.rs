@@ -122,7 +122,10 @@ impl Args {
             bail!("--chart needs --to svg or --to png");
         }
         if draws && Format::of(&self.output).is_ok_and(|named| (named == Format::Svg) != (self.to == To::Svg)) {
-            terminal::warn(&format!("{} gets the format that --to names, although its name suggests another", self.output.display()));
+            terminal::warn(&format!(
+                "{} gets the format that --to names, although its name suggests another",
+                self.output.display()
+            ));
         }
         if self.spike.is_some() && matches!(self.to, To::Csv | To::Parquet) {
             bail!("the tables hold all spikes, so --spike does not apply; --since and --until narrow them");

@@ -26,7 +26,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A recording's directory, or trace files: trace.dat or text, with - for stdin
+    /// The directory of a recording or of a watch, or trace files: trace.dat, perf.data or text, with - for stdin
     #[arg(value_name = "TRACE", default_value = "trace.dat")]
     traces: Vec<PathBuf>,
     /// What to write [default: text]
@@ -72,11 +72,12 @@ impl Subject<'_> {
         }
     }
 
-    fn page(&self) -> String {
+    fn page(&self) -> Result<String> {
         match self {
-            Self::Traced(analysis) => present::html::report(analysis),
+            Self::Traced(analysis) => Ok(present::html::report(analysis)),
             Self::Watched(dir, report) => {
-                present::html::without_ticks(report, |vm| watched::stories(dir, &vm.name, &vm.spikes))
+                let run = watched::details(dir)?;
+                Ok(present::html::watched(report, &run, |vm, spike| watched::story(&run, vm, spike)))
             }
         }
     }
@@ -106,7 +107,7 @@ pub fn run(args: Args) -> Result<Status> {
         Format::Json => present::json::pretty(report),
         Format::Baseline => present::json::dense(&diff::baseline(report)),
         Format::Markdown => present::markdown::lay_out(&present::report::for_markdown(report)),
-        Format::Html => subject.page(),
+        Format::Html => subject.page()?,
     })?;
     if format == Format::Html && args.output.is_terminal() {
         terminal::warn("that page is for a browser; name a file for it, such as with `-o report.html`");
@@ -120,7 +121,7 @@ pub fn run(args: Args) -> Result<Status> {
     let status = budget::judge(report.clone(), &budget);
     if let Some(limit) = unexplained {
         let limit = duration(limit).replace(' ', "").replace('µ', "u");
-        terminal::warn(&format!("pass `--threshold {limit}` too, to see what made those ticks late"));
+        terminal::warn(&format!("pass `--threshold {limit}` too, to see the causes of those delays"));
     }
     Ok(status)
 }

@@ -117,9 +117,11 @@ pub fn ratio(ratio: f64) -> String {
 
 fn legend(cells: &[Vec<String>]) -> String {
     let mut legend = String::from("Times are in µs. The ratio is each run's maximum divided by that of the first run.");
-    for (mark, meaning) in
-        [('≤', " ≤ marks the upper edge of a histogram's bin, so the true value may be lower."), ('~', " ~ is an estimate."), ('?', " ? is inconclusive.")]
-    {
+    for (mark, meaning) in [
+        ('≤', " ≤ marks the upper edge of a histogram's bin, so the true value may be lower."),
+        ('~', " ~ is an estimate."),
+        ('?', " ? is inconclusive."),
+    ] {
         if cells.iter().flat_map(|row| &row[1..]).any(|cell| cell.starts_with(mark)) {
             legend += meaning;
         }

@@ -11,6 +11,8 @@ fn the_demo_says_that_it_is_simulated_and_every_command_that_it_suggests_works()
     let text = String::from_utf8_lossy(&run.get_output().stdout);
     assert!(text.starts_with("This recording is simulated"));
     assert!(text.contains("vmstat_update"));
+    // The simulated guest leaves at an address after its last function, which no symbol may name.
+    assert!(!text.contains("_etext"), "{text}");
 
     let suggested =
         text.split_once("Try next").unwrap().1.lines().filter_map(|line| line.trim().strip_prefix("kvmlat "));

@@ -220,7 +220,7 @@ fn an_older_baseline_of_interrupts_does_not_hide_the_stalls_of_a_poll_loop() {
     saved["vms"][0]["latency"].as_array_mut().unwrap().truncate(1);
     fs::write(&old, saved.to_string()).unwrap();
 
-    assert!(stdout(diff(&old, &quiet, &[]), 0).contains("its report leads with stall poll"));
+    assert!(stdout(diff(&old, &quiet, &[]), 0).contains("its own report would judge stall poll"));
     assert!(stdout(diff(&old, &stalled, &[]), 3).starts_with("Inconclusive: NEW stalled for 30"));
     assert!(stdout(diff(&old, &stalled, &["--max-latency", "100us"]), 1).contains("the worst stall is 30"));
 }

@@ -65,18 +65,25 @@ fn commands_print_what_the_manual_shows() {
     assert!(stale.is_empty() && run > 0, "{stale}");
 }
 
+/// The names by which a link can lead to the headings of a page.
+fn anchors(page: &Path) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    fs::read_to_string(page).unwrap().lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
 #[test]
 fn links_lead_to_files_and_the_readme_lists_every_page() {
     let readme = fs::read_to_string(repo("README.md")).unwrap();
     for page in pages() {
         let text = fs::read_to_string(&page).unwrap();
-        for target in text
-            .split("](")
-            .skip(1)
-            .filter_map(|rest| rest.split([')', '#']).next())
-            .filter(|target| !target.contains("://"))
-        {
-            assert!(page.with_file_name(target).exists() || target.is_empty(), "{} links to {target}", page.display());
+        for link in text.split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let exists = || target.exists() && (anchor.is_empty() || anchors(&target).contains(&anchor.to_owned()));
+            assert!(link.contains("://") || exists(), "{} links to {link}", page.display());
         }
         let name = page.file_name().unwrap().to_str().unwrap();
         assert!(name == "README.md" || readme.contains(&format!("(docs/{name})")), "the README does not list {name}");

@@ -17,6 +17,7 @@ mod probe;
 mod protected;
 mod record;
 mod recordings;
+mod released;
 mod report;
 mod series;
 mod stacks;

@@ -341,5 +341,5 @@ fn escape_codes_in_a_task_name_stay_text() {
 fn text_on_stdin_is_read_and_called_so() {
     let line = "qemu-9 [002] 5.000001: kvm_exit: reason HLT rip 0x1 info 0 0\n";
     let run = kvmlat().args(["report", "-"]).write_stdin(line).assert().success();
-    assert!(String::from_utf8_lossy(&run.get_output().stdout).contains("stdin has exits and no kvm_entry events"));
+    assert!(String::from_utf8_lossy(&run.get_output().stdout).contains("stdin has no kvm_entry events"));
 }

@@ -90,7 +90,9 @@ fn work_that_met_no_tick_is_the_exposure_and_fails_no_gate() {
     assert!((262_000..=320_000).contains(&ns(&vm["exposure"]["ns"])), "{}", vm["exposure"]);
     assert_eq!(vm["exposure"]["hold_up"]["parts"][0]["detail"], "lab_long_work");
     assert!(verdict(&vm).contains("lab_long_work") && vm["advice"][0].to_string().contains("lab_long_work"));
-    assert_eq!(gate("intel/near-miss", &[], "50us"), Some(0));
+    let passed =
+        kvmlat().arg("report").arg(shared("intel/near-miss")).args(["--max-latency", "50us"]).assert().success();
+    assert!(String::from_utf8_lossy(&passed.get_output().stderr).contains("at the worst moment would have taken"));
 }
 
 #[test]
@@ -144,4 +146,15 @@ fn a_few_exits_pass_no_gate() {
     );
     let run = kvmlat().args(["report", "-", "--max-latency", "50us"]).write_stdin(text).assert().code(3);
     assert!(String::from_utf8_lossy(&run.get_output().stderr).contains("a gate on stalls needs 100 ms"));
+}
+
+#[test]
+fn messages_call_a_stall_a_stall() {
+    let recording = repo("traces/intel-quiet");
+    let flags = ["--series", "stall", "--threshold", "1ms"];
+    let refused = kvmlat().arg("explain").arg(&recording).args(flags).assert().code(2);
+    assert!(String::from_utf8_lossy(&refused.get_output().stderr).contains("its worst stall is"));
+    let compared = kvmlat().arg("diff").args([&recording, &recording]).args(flags).assert().success();
+    let text = String::from_utf8_lossy(&compared.get_output().stdout);
+    assert!(text.contains("no stall is over twice") && !text.contains("tick is"), "{text}");
 }

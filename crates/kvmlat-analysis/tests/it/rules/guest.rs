@@ -110,7 +110,7 @@ fn linuxs_deferred_tick_is_no_latency_of_a_co_kernel_without_shots() {
         start("tick_sched_timer", 1_010),
         expire("tick_sched_timer", 1_300),
     ));
-    assert_eq!((ticks(&report), finding(&report, "none of its shots")), ((0, 0), Some(Severity::Warning)));
+    assert_eq!((ticks(&report), finding(&report, "hardware timer (shots)")), ((0, 0), Some(Severity::Warning)));
 }
 
 #[test]

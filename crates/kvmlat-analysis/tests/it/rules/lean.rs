@@ -181,6 +181,6 @@ fn a_few_timer_interrupts_that_log_nothing_are_no_hole_and_many_are() {
     for (interrupts, severity) in [(2, None), (6, Some(Severity::Warning))] {
         let silence: String = (1..=interrupts).map(|count| answered_interrupt(count * 100)).collect();
         let report = in_guest(&format!("{silence} G 1000 0 60 ^{}", expire("hrtimer_wakeup", 1_000)));
-        assert_eq!(finding(&report, "no flag announces"), severity, "{:?}", report.quality);
+        assert_eq!(finding(&report, "the kernel reported no loss"), severity, "{:?}", report.quality);
     }
 }

@@ -39,7 +39,7 @@ impl Observer for Console {
         self.shown_second.set(Some(elapsed.as_secs()));
         let limit = self.limit.map(|limit| format!(" of {}", clock(limit))).unwrap_or_default();
         let read = if bytes > 0 { format!(", {} read", size::show(bytes)) } else { String::new() };
-        let worst = worst_ns.map(|ns| format!(", worst tick {}", units::duration(ns))).unwrap_or_default();
+        let worst = worst_ns.map(|ns| format!(", worst {}", units::duration(ns))).unwrap_or_default();
         // The cursor goes back, so that a warning overwrites the line.
         let _ = write!(io::stderr(), "\x1b[K  {}{limit}{read}{worst}\r", clock(elapsed));
     }

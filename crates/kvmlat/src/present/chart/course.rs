@@ -84,6 +84,8 @@ pub struct Course<'a> {
     pub(super) start_ns: Option<i64>,
     pub(super) first_ns: i64,
     pub(super) last_ns: i64,
+    /// Whether it was made from the ticks themselves. If not, it has only the spikes that a report lists.
+    pub(super) has_every_tick: bool,
 }
 
 impl<'a> Course<'a> {
@@ -97,6 +99,7 @@ impl<'a> Course<'a> {
             start_ns,
             first_ns: i64::MAX,
             last_ns: i64::MIN,
+            has_every_tick: true,
         }
     }
 
@@ -127,7 +130,7 @@ impl<'a> Course<'a> {
 
     /// The time from the first tick to the last. Where the ticks are gone, the length of the run.
     pub fn length(&self) -> i64 {
-        if self.cells.is_empty() { self.vm.headline_duration_ns() } else { self.last_ns.saturating_sub(self.first_ns) }
+        if self.has_every_tick { self.last_ns.saturating_sub(self.first_ns) } else { self.vm.headline_duration_ns() }
     }
 
     /// The cells of all ticks, or with a rank those of the spikes of that cause, in time order.
@@ -167,6 +170,23 @@ impl<'a> Courses<'a> {
         analysis.replay(&mut courses);
         for (index, course) in courses.0.iter_mut().enumerate() {
             losses::each_loss(analysis, index, &mut |from_ns, until_ns| course.lose(from_ns, until_ns));
+        }
+        courses
+    }
+
+    /// The courses of a run whose single ticks are gone. Each spans the time that was measured.
+    pub fn of_listed_spikes(report: &'a Report, resolution: Resolution) -> Self {
+        let mut courses = Self::new(report, resolution);
+        for course in &mut courses.0 {
+            let vm = course.vm;
+            course.has_every_tick = false;
+            for measured in vm.coverage.iter().flat_map(|coverage| &coverage.measured) {
+                course.first_ns = course.first_ns.min(measured.start_ns);
+                course.last_ns = course.last_ns.max(measured.end_ns);
+            }
+            for spike in &vm.spikes {
+                course.add(layer_of(vm, spike), spike.due_ns, spike.latency_ns);
+            }
         }
         courses
     }

@@ -81,7 +81,10 @@ impl Course<'_> {
         let bands: Vec<_> = self.unseen().iter().map(|&(from, to)| ((across(from), 0.0), (across(to), 1.0))).collect();
         let has_bands = !bands.is_empty();
         let mut layers = vec![Layer::Bars(Ink::Lost, bands), Layer::Strokes(Ink::Calm, strokes(None))];
-        let mut legend = vec![(Ink::Calm, Shape::Circle, Limit::of(vm).within(series))];
+        let mut legend = Vec::new();
+        if self.has_every_tick {
+            legend.push((Ink::Calm, Shape::Circle, Limit::of(vm).within(series)));
+        }
         let mut marks: Vec<Vec<Mark>> = Vec::new();
         for rank in 0..=NAMED_CAUSES {
             let peaks = self.peaks(rank);

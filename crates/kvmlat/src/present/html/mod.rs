@@ -10,13 +10,13 @@ mod text;
 mod timeline;
 
 use kvmlat_analysis::Analysis;
-use kvmlat_model::report::{Report, Vm};
+use kvmlat_model::report::{Report, Spike, Vm};
 use kvmlat_model::story::Story;
 use kvmlat_units::counted;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::document::Block;
-use super::report::{self, Replay};
+use super::report::{self, Replay, WatchedRun};
 use crate::present::chart::{Courses, Resolution};
 use crate::present::series;
 
@@ -36,10 +36,8 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 /// The page. It reads the recording again, for the ticks and for each VM's timelines.
 pub fn report(analysis: &Analysis) -> String {
     let report = analysis.report();
-    page(report, &Courses::read(analysis, Resolution::Page), |index| {
-        let vm = &report.vms[index];
-        let stalls = vm.stalls.iter().flat_map(|stalls| &stalls.spikes).take(MOST_SPIKES);
-        analysis.stories(index, &vm.spikes.iter().take(MOST_SPIKES).chain(stalls).cloned().collect::<Vec<_>>())
+    page(report, &Courses::read(analysis, Resolution::Page), None, |index| {
+        analysis.stories(index, &listed_spikes(&report.vms[index]).cloned().collect::<Vec<_>>())
     })
 }
 
@@ -48,14 +46,28 @@ pub fn whole(title: &str, document: &[Block]) -> String {
     frame(title, html! { .unfolded { (lay_out(document)) } })
 }
 
-/// The page of a run whose ticks are gone, so that it has no chart of them. `stories` gives those that a VM has left.
-pub fn without_ticks(report: &Report, stories: impl Fn(&Vm) -> Vec<Story>) -> String {
-    page(report, &Courses::new(report, Resolution::Page), |index| stories(&report.vms[index]))
+/// The page of a run of `kvmlat watch`, whose single ticks are gone. `story` tells one spike of a VM.
+pub fn watched(report: &Report, run: &WatchedRun, story: impl Fn(&Vm, &Spike) -> Story) -> String {
+    page(report, &Courses::of_listed_spikes(report, Resolution::Page), Some(run), |index| {
+        let vm = &report.vms[index];
+        listed_spikes(vm).map(|spike| story(vm, spike)).collect()
+    })
 }
 
-fn page(report: &Report, courses: &Courses<'_>, stories: impl Fn(usize) -> Vec<Story>) -> String {
-    let replays: Vec<_> =
-        courses.0.iter().enumerate().map(|(index, course)| Replay { course, stories: stories(index) }).collect();
+/// The spikes and the stalls of `vm` that a page can list.
+fn listed_spikes(vm: &Vm) -> impl Iterator<Item = &Spike> {
+    let stalls = vm.stalls.iter().flat_map(|stalls| &stalls.spikes).take(MOST_SPIKES);
+    vm.spikes.iter().take(MOST_SPIKES).chain(stalls)
+}
+
+fn page(
+    report: &Report,
+    courses: &Courses<'_>,
+    watch: Option<&WatchedRun>,
+    stories: impl Fn(usize) -> Vec<Story>,
+) -> String {
+    let replay = |(index, course)| Replay { course, stories: stories(index), watch };
+    let replays: Vec<_> = courses.0.iter().enumerate().map(replay).collect();
     let content = lay_out(&report::for_page(report, &replays));
     match report.vms.first() {
         Some(vm) => frame(&format!("{} of {}", series::of(vm).facts().topic, vm.name), content),
@@ -178,7 +190,7 @@ mod tests {
         let lanes = vec![Lane { track: Track::HostCpu { cpu: 0 }, spans: (0..600).map(span).collect() }];
         let story = Story { spike, from_ns: 0, to_ns: 60_000, steps: Vec::new(), lanes };
 
-        let page = page(&report, &courses, |_| vec![story.clone(); 20]);
+        let page = page(&report, &courses, None, |_| vec![story.clone(); 20]);
         assert!((3_000_000..5_000_000).contains(&page.len()), "{}", page.len());
         assert!(page.contains("id=\"spike-0-1\"") && page.contains("Choose one with --guest"));
     }

@@ -122,13 +122,20 @@ impl<'a> Listing<'a> {
     }
 
     fn story(&self, number: usize, spike: &ListedSpike, picture: &SpikePicture) -> Markup {
+        let has_steps = !picture.steps.rows.is_empty();
         html! {
             .story id=(self.id(number)) hidden[!self.entries.is_empty()] {
                 h3 { (spike.title) }
                 p.aside { (spike.place) }
-                (timeline::markup(&picture.timeline, picture.latency_ns))
+                @if has_steps {
+                    (timeline::markup(&picture.timeline, picture.latency_ns))
+                } @else {
+                    p.aside { "Its events were not kept, so it has no timeline." }
+                }
                 .bill { (text::table(&spike.bill)) }
-                details.steps { summary { "Step by step" } .unfolded { (text::table(&picture.steps)) } }
+                @if has_steps {
+                    details.steps { summary { "Step by step" } .unfolded { (text::table(&picture.steps)) } }
+                }
                 @for stack in &spike.stacks {
                     .stack {
                         strong { (text::name(&stack.title)) }

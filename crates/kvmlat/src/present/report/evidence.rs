@@ -90,7 +90,10 @@ fn exits_table(vm: &Vm, most: usize, detail_rows: Option<Rows>) -> Table {
     table.remarks = "Meaning";
     table.omitted = vm.exits.len().saturating_sub(most);
     if vm.exit_maxima_unreliable && vm.exits.iter().any(|exit| exit.timed > 0) {
-        table.notes.push("The maxima are unreliable: events are missing from the trace, so an exit can look longer than it was.".into());
+        table.notes.push(
+            "The maxima are unreliable: events are missing from the trace, so an exit can look longer than it was."
+                .into(),
+        );
     }
     table
 }
@@ -121,7 +124,9 @@ fn exit_lengths(vm: &Vm, rows: Rows) -> Table {
     });
     let mut table = Table::new(&["By length, from"], rows);
     table.headings.extend(ranges.iter().map(|range| format!(">{}", duration(range.start))));
-    table.notes.push("Each column counts the exits that lasted from the time in its heading to the time in the next heading.".into());
+    table.notes.push(
+        "Each column counts the exits that lasted from the time in its heading to the time in the next heading.".into(),
+    );
     table
 }
 

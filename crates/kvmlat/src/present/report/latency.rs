@@ -14,6 +14,8 @@ const SERIES_ON_A_SCREEN: usize = 6;
 const HISTOGRAM_ROWS: u32 = 10;
 /// Text traces often have no finer timestamps than this.
 const FINEST_LATENCY_NS: i64 = 1_024;
+/// KVM's `LAPIC_TIMER_ADVANCE_NS_MAX`.
+const MOST_TIMER_ADVANCE_NS: i64 = 5_000;
 
 /// The table of series, with a histogram where the medium can draw one.
 pub fn series(subject @ &Subject { vm, medium, .. }: &Subject) -> Vec<Block> {
@@ -38,8 +40,11 @@ pub fn over_time(&Subject { index, vm, medium, .. }: &Subject) -> Vec<Block> {
     let series = series::of(vm);
     let guest = if index == 0 { String::new() } else { format!(" --guest {}", terminal::shell_word(&vm.name)) };
     let chart = SpikeChart { figure, marks, command: format!("kvmlat explain{guest} --at") };
-    let caption = Block::Paragraph(format!("From {}.", series.facts().extent));
-    section(series.facts().over_time, vec![caption, Block::SpikeChart(chart)])
+    let mut caption = format!("Each value is the time from {}.", series.facts().extent);
+    if replay.watch.is_some() {
+        caption += " The chart of a watch shows only the worst spikes.";
+    }
+    section(series.facts().over_time, vec![Block::Paragraph(caption), Block::SpikeChart(chart)])
 }
 
 /// Every latency series, in one unit so that its columns can be compared at a glance.
@@ -82,6 +87,12 @@ fn series_table(vm: &Vm) -> Table {
             .notes
             .push("A tick is one timer deadline. It ends when the thread runs, at the guest's timer interrupt (`irq`), or when KVM enters the guest (`entry`).".into());
     }
+    if entry_reads_high(vm) {
+        table.notes.push(
+            "`entry` is a few µs too high here: it counts from KVM's own timer, which fires before the deadline."
+                .into(),
+        );
+    }
     for series in [Series::Stall, Series::Cycle, Series::Device] {
         if table.rows.iter().zip(&vm.latency).any(|(_, listed)| listed.series == series) {
             table.notes.push(format!("`{}` is the time from {}.", series.as_str(), series.facts().extent));
@@ -99,13 +110,24 @@ fn series_table(vm: &Vm) -> Table {
     if let Some(cost) = vm.tracing_cost {
         let (events, ns) = (counted(cost.events_per_tick, "traced event"), duration(cost.ns_per_tick));
         let at_least = if cost.is_lower_bound { "at least " } else { "" };
-        table.notes.push(format!("Recording makes a usual {noun} about {ns} later, because it logs {at_least}{events} in that time."));
+        table.notes.push(format!(
+            "Recording makes a usual {noun} about {ns} later, because it logs {at_least}{events} in that time."
+        ));
     }
     if let Some(coverage) = vm.coverage.as_ref().filter(|coverage| coverage.run_ns > 0) {
         let (share, run) = (percent(coverage.vouched_ns, coverage.run_ns), duration(coverage.run_ns));
-        table.notes.push(format!("Coverage: the first row was measured for {share} of the {run} since its first {noun}."));
+        table
+            .notes
+            .push(format!("Coverage: the first row was measured for {share} of the {run} since its first {noun}."));
     }
     table
+}
+
+/// KVM enters the guest before the guest takes the interrupt, so a usual `entry` tick cannot really be the later one.
+fn entry_reads_high(vm: &Vm) -> bool {
+    let median = |series| vm.latency.iter().find(|row| row.series == series).map(|row| row.p50_ns);
+    let Some((entry_ns, irq_ns)) = median(Series::Entry).zip(median(Series::Irq)) else { return false };
+    (1..=MOST_TIMER_ADVANCE_NS).contains(&entry_ns.saturating_sub(irq_ns))
 }
 
 /// Bars grow with the logarithm of the count, since the rare ticks are the ones that matter.

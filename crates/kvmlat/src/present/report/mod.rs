@@ -12,10 +12,11 @@ mod spikes;
 mod stacks;
 mod subject;
 mod verdict;
+mod watch;
 
 pub use advice::remedies;
 pub use outline::{first_screen, for_markdown, for_page, for_terminal};
 pub use spikes::itemised_bill;
 pub use stacks::stacks;
-pub use subject::{Replay, Rows};
+pub use subject::{Replay, Rows, WatchedRun};
 pub use verdict::recap;

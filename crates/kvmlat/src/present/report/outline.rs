@@ -6,7 +6,7 @@ use kvmlat_model::report::Report;
 use kvmlat_units::counted;
 
 use super::subject::{Medium, Replay, Rows, Subject};
-use super::{advice, causes, evidence, host_cpus, latency, recording, spikes, verdict};
+use super::{advice, causes, evidence, host_cpus, latency, recording, spikes, verdict, watch};
 use crate::present::document::{Block, Tone};
 
 /// A section gives no blocks if it has nothing to say.
@@ -46,12 +46,14 @@ fn answer(subject: &Subject) -> &'static [Section] {
         ],
         Medium::Page(_) => &[
             verdict::banner,
+            watch::run,
             latency::over_time,
             spikes::worst,
             causes::lists,
             spikes::host_view,
             spikes::beside_ticks,
             advice::all,
+            watch::kept_recordings,
             latency::series,
         ],
     }

@@ -1,7 +1,10 @@
 //! What a section of the report is built from.
 
+use std::path::PathBuf;
+
 use kvmlat_model::report::{Report, Vm};
 use kvmlat_model::story::Story;
+use kvmlat_watch::directory::KeptSpike;
 
 use crate::present::chart::Course;
 
@@ -55,4 +58,17 @@ pub struct Replay<'a> {
     pub course: &'a Course<'a>,
     /// The stories of its worst spikes, and of the longest stalls beside them.
     pub stories: Vec<Story>,
+    /// The run of `kvmlat watch` that the report is from, if it is from one.
+    pub watch: Option<&'a WatchedRun>,
+}
+
+/// What a run of `kvmlat watch` holds besides its report.
+pub struct WatchedRun {
+    /// When it began, in milliseconds since 1970. A replay has none.
+    pub started_unix_ms: Option<u64>,
+    pub elapsed_ns: i64,
+    /// What ended it, in words. `None` while it runs, and if it was killed.
+    pub stopped_by: Option<String>,
+    /// The spikes of all VMs that have a recording, each with the directory of that recording.
+    pub kept: Vec<(PathBuf, KeptSpike)>,
 }

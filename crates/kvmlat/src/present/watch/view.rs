@@ -99,7 +99,7 @@ fn latency_rows(screen: &Screen) -> Vec<Row<'static>> {
             ]));
         }
         if rows.len() == before {
-            rows.push(Row::new([left(&vm.name), Cell::default(), Cell::default(), right("no tick yet".into())]));
+            rows.push(Row::new([left(&vm.name), Cell::default(), Cell::default(), right("no data yet".into())]));
         }
     }
     rows

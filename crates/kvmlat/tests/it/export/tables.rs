@@ -49,8 +49,8 @@ fn the_manual_describes_every_column_in_order() {
     let dir = bench.export("csv", "tables", &[]);
     for table in TABLES {
         let section = manual.split("\n#").find(|section| section.starts_with(&format!("## `{table}`"))).unwrap();
-        let columns: Vec<_> = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
-        assert_eq!(read(&dir.join(table).with_extension("csv")).lines().next().unwrap(), columns.join(","));
+        let columns = section.lines().find_map(|line| line.strip_prefix("Columns: ")).unwrap().replace(['`', ' '], "");
+        assert_eq!(read(&dir.join(table).with_extension("csv")).lines().next().unwrap(), columns);
     }
 }
 

@@ -194,5 +194,8 @@ fn stacks_are_triggered_only_for_senders_and_for_tasks_other_than_the_vcpu() {
             "does not log who sends an IPI",
         ],
     );
-    assert_says(&run(&mut host.record("--dry-run --stacks --events minimal"), 0), &["senders need --events standard"]);
+    assert_says(
+        &run(&mut host.record("--dry-run --stacks --events minimal"), 0),
+        &["send work, use --events standard"],
+    );
 }

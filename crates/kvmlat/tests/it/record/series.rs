@@ -45,7 +45,7 @@ fn a_stall_that_no_tick_met_stops_it_unless_the_series_is_chosen() {
     let said = record(&host, "--force --break-at 100us --series thread --history 20ms --max-latency 100us", 0);
     assert_says(&said, &["by the command's end"]);
     // The stalls of the run were not counted, so only that series can be judged.
-    assert_says(&host.gate("100us", 3), &["has no totals of these ticks"]);
+    assert_says(&host.gate("100us", 3), &["these ticks were not counted"]);
 }
 
 #[test]

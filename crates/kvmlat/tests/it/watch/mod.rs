@@ -3,5 +3,6 @@
 mod directory;
 mod live;
 mod outputs;
+mod page;
 mod replay;
 mod view;
