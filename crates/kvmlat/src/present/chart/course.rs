@@ -130,7 +130,10 @@ impl<'a> Course<'a> {
 
     /// The time from the first tick to the last. Where the ticks are gone, the length of the run.
     pub fn length(&self) -> i64 {
-        if self.has_every_tick { self.last_ns.saturating_sub(self.first_ns) } else { self.vm.headline_duration_ns() }
+        if self.has_every_tick {
+            return self.last_ns.saturating_sub(self.first_ns);
+        }
+        self.vm.coverage.as_ref().map_or(self.vm.headline_duration_ns(), |coverage| coverage.run_ns)
     }
 
     /// The cells of all ticks, or with a rank those of the spikes of that cause, in time order.

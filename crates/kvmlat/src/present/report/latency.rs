@@ -40,9 +40,9 @@ pub fn over_time(&Subject { index, vm, medium, .. }: &Subject) -> Vec<Block> {
     let series = series::of(vm);
     let guest = if index == 0 { String::new() } else { format!(" --guest {}", terminal::shell_word(&vm.name)) };
     let chart = SpikeChart { figure, marks, command: format!("kvmlat explain{guest} --at") };
-    let mut caption = format!("Each value is the time from {}.", series.facts().extent);
+    let mut caption = format!("The chart shows the time from {}.", series.facts().extent);
     if replay.watch.is_some() {
-        caption += " The chart of a watch shows only the worst spikes.";
+        caption += " For a watch, it has only the worst spikes.";
     }
     section(series.facts().over_time, vec![Block::Paragraph(caption), Block::SpikeChart(chart)])
 }

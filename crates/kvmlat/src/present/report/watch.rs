@@ -7,14 +7,15 @@ use kvmlat_model::report::Coverage;
 use kvmlat_units::{duration, instant, percent};
 
 use super::subject::{Medium, Subject, WatchedRun};
-use crate::present::document::{Block, Statement, Tone, section};
+use crate::present::document::{Block, section};
 use crate::present::table::{Row, Table, row};
-use crate::present::watch::lines::clock;
+use crate::present::watch::lines::{clock, moment};
 use crate::present::{series, words};
 use crate::terminal;
 
 /// A watch keeps fewer spikes of one VM than this. The limit holds for a directory that something else has filled.
 const MOST_KEPT: usize = 400;
+const MINUTE_NS: i64 = 60_000_000_000;
 /// The start of the year 10,000, from which on a date cannot be printed.
 const END_OF_DATES_MS: u64 = 253_402_300_800_000;
 
@@ -25,15 +26,12 @@ pub fn run(subject: &Subject) -> Vec<Block> {
         Some(reason) => format!("It was stopped by {reason}."),
         None => "It is still running, or it was killed.".into(),
     };
-    let lines = [
-        ("Start", run.started_unix_ms.and_then(date)),
-        ("Length", Some(clock(run.elapsed_ns))),
-        ("End", Some(ending)),
-        ("Coverage", Some(coverage(subject.vm.coverage.as_ref()))),
-    ];
-    let statements =
-        lines.into_iter().filter_map(|(label, text)| Some(Statement { tone: Tone::Neutral, label, text: text? }));
-    section("The watch", vec![Block::Statements(statements.collect())])
+    let length = if run.elapsed_ns < MINUTE_NS { duration(run.elapsed_ns) } else { clock(run.elapsed_ns) };
+    let start = match run.started_unix_ms.and_then(date) {
+        Some(date) => format!("It started at {date}, and ran for {length}."),
+        None => format!("It ran for {length}."),
+    };
+    section("The watch", vec![Block::Bullets(vec![start, ending, coverage(subject.vm.coverage.as_ref())])])
 }
 
 /// The VM's spikes that have a recording, the worst first, and the command that opens one.
@@ -55,7 +53,7 @@ pub fn kept_recordings(subject: &Subject) -> Vec<Block> {
                 notice.series.as_str().into(),
                 duration(notice.spike.latency_ns),
                 instant(notice.spike.due_ns),
-                notice.unix_ms.and_then(date).unwrap_or_else(|| clock(notice.elapsed_ns)),
+                notice.unix_ms.and_then(date).unwrap_or_else(|| moment(notice.elapsed_ns)),
             ])
         }
     });
@@ -75,11 +73,10 @@ fn coverage(coverage: Option<&Coverage>) -> String {
         return "Nothing was measured.".into();
     };
     let share = percent(coverage.vouched_ns, coverage.run_ns);
+    let measured = format!("Coverage: {share} of the time since the measurement began.");
     match coverage.run_ns.saturating_sub(coverage.vouched_ns) {
-        ..=0 => format!("{share} of the run was measured."),
-        missing_ns => {
-            format!("{share} of the run was measured. A delay in the other {} could be missing.", duration(missing_ns))
-        }
+        ..=0 => measured,
+        missing_ns => format!("{measured} A delay in the other {} could be missing.", duration(missing_ns)),
     }
 }
 

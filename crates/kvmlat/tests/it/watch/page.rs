@@ -16,7 +16,7 @@ fn page(run: &Path) -> String {
 fn the_page_has_the_whole_run_and_leads_to_each_kept_spike() {
     let (run, _) = watched(&repo("traces/intel-kworker"), &["--threshold", "200us"]);
     let whole = page(run.path());
-    assert_says(&whole, &["4 of 800 wake-ups", "100% of the run was measured.", "stopped by the end of the recording"]);
+    assert_says(&whole, &["4 of 800 wake-ups", "Coverage: 100% of the time", "stopped by the end of the recording"]);
     let mut kept: Vec<_> =
         fs::read_dir(run.path().join("spikes")).unwrap().map(|entry| entry.unwrap().path()).collect();
     kept.sort();
@@ -48,6 +48,6 @@ fn the_page_tells_of_time_that_was_not_measured_and_of_a_run_that_has_not_ended(
     json["report"]["vms"][0]["coverage"]["vouched_ns"] = 300_000_000.into();
     fs::write(&file, json.to_string()).unwrap();
     let page = page(run.path());
-    assert_says(&page, &["2025-06-15T15:06:40Z", "still running", "75.0% of the run was measured", "the other 100"]);
+    assert_says(&page, &["2025-06-15T15:06:40Z", "still running", "Coverage: 75.0% of the time", "the other 100"]);
     assert!(!page.contains("Kept recordings"));
 }
