@@ -10,6 +10,8 @@ use kvmlat_model::report::Cause;
 pub enum Verdict {
     /// It gained beyond noise, and stays for the next steps.
     Kept(String),
+    /// It gained nothing by itself, and stays while the steps that need it are tried. No search finishes with this verdict.
+    OnTrial(String),
     /// It was taken back.
     Rejected(String),
 }
@@ -31,14 +33,14 @@ pub fn judge(before: &Run, after: &Run, cause: &Cause) -> Verdict {
     let fall = |from: u64, to: u64| from as f64 / ticks(before) - to as f64 / ticks(after);
     let counts = format!("The cause's spikes went from {own_before} to {own_after}");
     if back.grown_causes.contains(&identity) && fall(all_before, all_after) > fall(own_before, own_after) / 2.0 {
-        return Verdict::Kept(format!("{counts}, which is beyond noise."));
+        return Verdict::Kept(format!("{counts}, which is more than chance."));
     }
     match back.checks.iter().find(|check| check.outcome == Outcome::Fail) {
         Some(check) => Verdict::Kept(format!("{counts}. Without the step, {}.", check.message)),
         None if own_after == 0 && !back.grown_causes.contains(&identity) => {
             Verdict::Rejected(format!("{counts}, which is too few to tell from chance; measure for longer."))
         }
-        None => Verdict::Rejected(format!("{counts}, and nothing gained beyond noise.")),
+        None => Verdict::Rejected(format!("{counts}, and no figure improved by more than chance.")),
     }
 }
 

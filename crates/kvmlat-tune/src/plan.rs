@@ -18,9 +18,11 @@ pub struct Step {
     /// The cause that it is against.
     pub cause: Cause,
     /// What it costs or risks.
-    pub cost: &'static str,
+    pub cost: String,
     /// What it sets, in order.
     pub edits: Vec<Edit>,
+    /// Whether other steps are safe, or find their causes, only after this one.
+    pub prepares_others: bool,
 }
 
 /// The remedies for the causes of `vm`, first those for the cause of the worst spike.
@@ -44,9 +46,11 @@ pub fn plan(vm: &Vm, snapshot: &Snapshot, host: &Host) -> Vec<Step> {
     let mut steps: Vec<Step> = Vec::new();
     for (cause, proposal) in ranked_proposals(vm, snapshot) {
         let edits: Option<Vec<_>> = proposal.actions.iter().map(|action| edits(action, vm, snapshot, host)).collect();
-        let edits = edits.unwrap_or_default().concat();
+        let mut edits = edits.unwrap_or_default().concat();
+        edits.retain(|edit| !host.present(edit).is_ok_and(|present| present == *edit));
         if proposal.is_automatic && !edits.is_empty() && steps.iter().all(|step| step.edits != edits) {
-            steps.push(Step { id: proposal.id, cause, cost: proposal.cost, edits });
+            let Proposal { id, cost, prepares_others, .. } = proposal;
+            steps.push(Step { id, cause, cost, edits, prepares_others });
         }
     }
     steps

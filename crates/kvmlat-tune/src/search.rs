@@ -1,4 +1,7 @@
 //! The loop: one step at a time, until the budget is met or nothing is left.
+//!
+//! Pinning a vCPU often gains nothing by itself, or even shows the faults of its new CPU. So it stays on trial, and is
+//! judged again together with the steps that followed it.
 
 use anyhow::Result;
 use kvmlat_compare::gate::{self, Budget, Outcome};
@@ -38,12 +41,14 @@ pub struct Trial {
     pub run: Option<Run>,
     /// What came of it.
     pub verdict: Verdict,
+    /// Where its changes begin in the journal.
+    journal_place: usize,
 }
 
 impl Trial {
     /// Whether its step stayed in force.
     pub fn is_kept(&self) -> bool {
-        matches!(self.verdict, Verdict::Kept(_))
+        !matches!(self.verdict, Verdict::Rejected(_))
     }
 }
 
@@ -87,7 +92,11 @@ impl Search {
 
     /// The run with all of those in force, and its name.
     pub fn best(&self) -> (&str, &Run) {
-        let latest = self.trials.iter().rfind(|trial| trial.is_kept());
+        self.best_before(self.trials.len())
+    }
+
+    fn best_before(&self, trial_index: usize) -> (&str, &Run) {
+        let latest = self.trials[..trial_index].iter().rfind(|trial| trial.is_kept());
         let run = latest.and_then(|trial| Some((trial.name.as_str(), trial.run.as_ref()?)));
         run.unwrap_or((Self::BASELINE, &self.baseline))
     }
@@ -104,11 +113,13 @@ impl Search {
         loop {
             let steps = match self.next_steps(bench, host, budget) {
                 Ok(steps) => steps,
+                Err(_) if self.judge_step_on_trial(bench, journal)? => continue,
                 Err(ending) => return Ok(ending),
             };
             let step = steps[0].clone();
             if approved.iter().all(|known| known.edits != step.edits) {
                 if !bench.approve(&steps)? {
+                    while self.judge_step_on_trial(bench, journal)? {}
                     return Ok(Ending::Declined);
                 }
                 approved.extend(steps);
@@ -153,7 +164,12 @@ impl Search {
         let (run, verdict) = match step.edits.iter().try_for_each(|edit| journal.change(edit)) {
             Ok(()) => {
                 let run = bench.measure(&name)?;
-                let verdict = gain::judge(self.best().1, &run, &step.cause);
+                let verdict = match gain::judge(self.best().1, &run, &step.cause) {
+                    Verdict::Rejected(reason) if step.prepares_others && gain::doubt(&run).is_none() => {
+                        Verdict::OnTrial(reason)
+                    }
+                    verdict => verdict,
+                };
                 (Some(run), verdict)
             }
             Err(error) => (None, Verdict::Rejected(format!("It could not be made: {error:#}."))),
@@ -161,6 +177,28 @@ impl Search {
         if matches!(verdict, Verdict::Rejected(_)) {
             journal.take_back(place)?;
         }
-        Ok(Trial { name, step, run, verdict })
+        Ok(Trial { name, step, run, verdict, journal_place: place })
+    }
+
+    /// Keeps the latest step on trial if it has gained together with the later ones, and else takes them all back.
+    /// It gives `false` if no step is on trial.
+    fn judge_step_on_trial(&mut self, bench: &mut dyn Bench, journal: &mut Journal) -> Result<bool> {
+        let is_on_trial = |trial: &Trial| matches!(trial.verdict, Verdict::OnTrial(_));
+        let Some(index) = self.trials.iter().rposition(is_on_trial) else { return Ok(false) };
+        let (_, before) = self.best_before(index);
+        let (_, after) = self.best();
+        let has_helped = |trial: &Trial| matches!(gain::judge(before, after, &trial.step.cause), Verdict::Kept(_));
+        if self.trials[index + 1..].iter().filter(|trial| trial.is_kept()).any(has_helped) {
+            self.trials[index].verdict = Verdict::Kept("It helped together with the steps after it.".into());
+            bench.ended(&self.trials[index]);
+            return Ok(true);
+        }
+        journal.take_back(self.trials[index].journal_place)?;
+        let reason = format!("The steps from {} on did not help, even together.", self.trials[index].name);
+        for trial in self.trials[index..].iter_mut().filter(|trial| trial.is_kept()) {
+            trial.verdict = Verdict::Rejected(reason.clone());
+            bench.ended(trial);
+        }
+        Ok(true)
     }
 }

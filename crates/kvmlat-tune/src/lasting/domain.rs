@@ -3,6 +3,9 @@
 use kvmlat_host::{Policy, RunningVm, format_cpu_list};
 use kvmlat_tuning::settings::VmmOption;
 
+const REAL_TIME_WARNING: &str =
+    "<!-- A real-time vCPU must stay below the kernel's threads. After a reboot, check that with kvmlat audit. -->\n";
+
 /// A domain with nothing but those elements and `options`. `None` if there are none.
 pub fn xml(vm: &RunningVm, options: &[VmmOption]) -> Option<String> {
     let mut elements: Vec<_> = cputune(vm).into_iter().map(|element| ("cputune", element)).collect();
@@ -21,7 +24,8 @@ pub fn xml(vm: &RunningVm, options: &[VmmOption]) -> Option<String> {
         "<!-- Copy these elements into your domain with virsh edit. Do not define this file: it has no devices. -->\n\
          <domain type='kvm'>\n  <name>{name}</name>\n  <os>\n    <type>hvm</type>\n  </os>\n"
     );
-    (!body.is_empty()).then(|| format!("{head}{body}</domain>\n"))
+    let warning = if body.contains("<vcpusched") { REAL_TIME_WARNING } else { "" };
+    (!body.is_empty()).then(|| format!("{warning}{head}{body}</domain>\n"))
 }
 
 fn cputune(vm: &RunningVm) -> Vec<String> {

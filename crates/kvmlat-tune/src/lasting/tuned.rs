@@ -78,6 +78,7 @@ fn rule(thread: &Thread, kept: &[Edit], snapshot: &Snapshot) -> Option<String> {
     for edit in kept.iter().filter(|edit| edit.thread() == Some(thread)) {
         match edit {
             Edit::Priority { policy: Policy::Other, .. } => schedule = "o:0".into(),
+            Edit::Priority { policy: Policy::Fifo, priority, .. } => schedule = format!("f:{priority}"),
             Edit::Affinity { cpus, .. } => mask = format_cpu_mask(cpus),
             _ => {}
         }
@@ -87,11 +88,25 @@ fn rule(thread: &Thread, kept: &[Edit], snapshot: &Snapshot) -> Option<String> {
 
 /// tuned matches a process's command line, or a kernel thread's name in brackets, and then changes all its threads.
 fn pattern(thread: &Thread, snapshot: &Snapshot) -> Option<String> {
+    /// The kernel cuts a task's name to this length.
+    const LONGEST_NAME: usize = 15;
+    /// A script has its own name, and its command line begins with the interpreter.
+    const INTERPRETER: &str = r"(\S*/)?(sh|bash|dash|perl|python[0-9.]*)( -\S+)* ";
+
     let is_of_vm = snapshot.vms.iter().any(|vm| vm.pid == thread.pid);
-    let pool = thread.name.strip_prefix("kworker/").and_then(|rest| rest.split_once(':'));
-    match pool {
-        Some((cpu, _)) if is_plain(cpu) => Some(format!(r"^\[kworker/{cpu}:")),
-        _ if is_of_vm || thread.pid != thread.tid || !is_plain(&thread.name) => None,
-        _ => Some(format!(r"^\[?(\S*/)?{}\b", regex_lite::escape(&thread.name))),
+    if is_of_vm || thread.pid != thread.tid || !thread.name.split('/').all(is_plain) {
+        return None;
     }
+    if let Some((cpu, _)) = thread.name.strip_prefix("kworker/").and_then(|rest| rest.split_once(':')) {
+        return Some(format!(r"^\[kworker/{cpu}:"));
+    }
+    let name = regex_lite::escape(&thread.name);
+    let is_cut = thread.name.len() >= LONGEST_NAME;
+    let is_kernel = snapshot.tasks.iter().flatten().any(|task| task.tid == thread.tid && task.kernel);
+    Some(match (is_kernel, is_cut) {
+        (true, true) => format!(r"^\[{name}"),
+        (true, false) => format!(r"^\[{name}\]"),
+        (false, true) => format!(r"^({INTERPRETER})?(\S*/)?{name}"),
+        (false, false) => format!(r"^({INTERPRETER})?(\S*/)?{name}(?!\S)"),
+    })
 }

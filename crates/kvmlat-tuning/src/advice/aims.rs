@@ -4,8 +4,9 @@
 use kvmlat_host::{Policy, Task, format_cpu_list, paths};
 
 use super::case::Case;
+use crate::safety::{Change, Situation};
 use crate::settings::scope::kept_pids;
-use crate::settings::table::interrupts;
+use crate::settings::table::{interrupts, starvation};
 use crate::settings::{Action, moves};
 
 /// A remedy's own actions, in place of its setting's.
@@ -45,11 +46,26 @@ fn made_ordinary(task: &Task) -> Action {
 fn lower_task(case: &Case) -> Option<Vec<Action>> {
     let is_guard = |task: &Task| task.name.contains("stalld") || task.name.contains("watchdog");
     let task = visitor(case).filter(|task| !task.kernel && !is_guard(task) && task.policy.is_real_time())?;
-    Some(vec![made_ordinary(task)])
+    Some([vec![made_ordinary(task)], raise_vcpus(case, Some(task.tid))].concat())
+}
+
+fn lower_workers(case: &Case) -> Option<Vec<Action>> {
+    Some([workers_made_ordinary(case)?, raise_vcpus(case, None)].concat())
+}
+
+/// An ordinary vCPU takes turns with a task that has been lowered, so it is raised in the same step if that is safe.
+fn raise_vcpus(case: &Case, lowered_tid: Option<i32>) -> Vec<Action> {
+    let situation = Situation { lowered_tid, ..case.situation() };
+    let Some(vm) = case.host.vm() else { return Vec::new() };
+    if situation.priority != Some(0) || situation.obstacles(Change::RealTimeVcpu).is_some() {
+        return Vec::new();
+    }
+    let for_vcpus = situation.tids.iter().map(|&tid| Action::fifo(vm.pid, tid, 1));
+    starvation::kernel_threads_first(&situation).into_iter().chain(for_vcpus).collect()
 }
 
 /// Any worker of the pool may run the next item.
-fn lower_workers(case: &Case) -> Option<Vec<Action>> {
+pub fn workers_made_ordinary(case: &Case) -> Option<Vec<Action>> {
     let cpus = case.cpus();
     let is_raised = |task: &&Task| {
         task.name.starts_with("kworker/") && task.policy.is_real_time() && task.policy != Policy::Deadline

@@ -40,6 +40,7 @@ pub fn answer(case: &Case, begins_with_groundwork: bool) -> Advice {
             continue;
         }
         let obstacles = match (remedy.risk.and_then(|change| situation.obstacles(change)), &earlier_obstacles) {
+            (Some(obstacles), _) if begins_with_groundwork => Some(situation.after_groundwork(obstacles)),
             (Some(obstacles), Some(earlier)) => Some(situation.shortened(obstacles, earlier, "(a)")),
             (obstacles, _) => obstacles,
         };
@@ -50,12 +51,12 @@ pub fn answer(case: &Case, begins_with_groundwork: bool) -> Advice {
         earlier_obstacles = obstacles;
     }
     if changes.is_empty() {
-        let spent = if readings.is_empty() { "" } else { "The usual remedy is already in force. " };
+        let spent = if readings.is_empty() { "" } else { "The usual remedy is already applied. " };
         changes.push(spent.to_owned() + &case.fill(entry.otherwise).unwrap_or_default());
     }
     let mut change = lettered(&changes);
     if begins_with_groundwork {
-        change += " Then record again: what is left has other remedies.";
+        change += " Then record again to see what is left.";
     } else if needs_groundwork(case) {
         change = format!("Pin the vCPU first, as above. {change}");
     }
@@ -75,7 +76,7 @@ pub fn answer(case: &Case, begins_with_groundwork: bool) -> Advice {
     }
 }
 
-/// Whether the cause is one of the host's CPUs, and the vCPU moves among them.
+/// Whether the cause is one of the host's CPUs, and the vCPU has no CPU of its own.
 pub fn needs_groundwork(case: &Case) -> bool {
     use Kind::{HaltWakeup, HostIrq, HostNmi, HostSoftirq, HostTask};
     let is_of_cpu = matches!(case.cause.kind, HaltWakeup | HostTask | HostIrq | HostSoftirq | HostNmi);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use kvmlat_host::{Snapshot, Task};
+use kvmlat_host::{Snapshot, Task, format_cpu_list};
 use kvmlat_model::cause::{Kind, Label};
 use kvmlat_model::report::{Cause, Noise, Part, Spike, Vcpu, Vm};
 
 use super::culprits::burst;
-use super::home::homes;
+use super::home::{homes, needs_pinning};
 use super::leading::leading;
 use crate::safety::Situation;
 use crate::settings::subject::Subject;
@@ -21,6 +21,8 @@ pub struct Case<'a> {
     pub all_ns: i64,
     /// Whether that series is the host's own account, beside the headline.
     pub host_view: bool,
+    /// Whether the remedies go into a report, whose reader may follow the advice for other causes too.
+    pub is_for_report: bool,
     /// The snapshot or an empty one, with the trace's kernel release if it has none.
     pub host: &'a Snapshot,
 }
@@ -49,14 +51,16 @@ impl Case<'_> {
         // Advice for late wake-ups is to stop halting, and the reader may follow that too.
         let series = self.vm.host_view.iter().map(|view| &view.causes).chain([&self.vm.causes]);
         let mut answered = series.flat_map(|causes| leading(causes));
-        let is_told_to_poll =
-            self.cause.kind != Kind::HaltWakeup && answered.any(|cause| cause.kind == Kind::HaltWakeup);
+        let is_told_to_poll = self.is_for_report
+            && self.cause.kind != Kind::HaltWakeup
+            && answered.any(|cause| cause.kind == Kind::HaltWakeup);
         let sleeps = !vcpus.is_empty() && vcpus.iter().all(|vcpu| halts_often(vcpu)) && !is_told_to_poll;
         Situation {
             host: self.host,
             cpus: self.cpus(),
             tids: vcpus.iter().filter_map(|vcpu| vcpu.host_tid).collect(),
             priority: priorities.and_then(|priorities| priorities.into_iter().max()),
+            lowered_tid: None,
             // A throttled vCPU has just shown that it can stay busy.
             sleeps: (sleeps && self.cause.kind != Kind::Throttled).then_some(true),
         }
@@ -83,10 +87,21 @@ impl Case<'_> {
         self.host.housekeeping(&cpus).or_else(first)
     }
 
-    /// The host CPUs of the delayed vCPUs that did not stay on one.
-    pub fn wandered(&self) -> Vec<u32> {
-        let moved = self.vcpus().into_iter().filter(|vcpu| vcpu.host_cpus.len() > 1);
-        moved.flat_map(|vcpu| &vcpu.host_cpus).copied().collect()
+    /// Those of [`Case::homes`] whose vCPU has still to be pinned there.
+    pub fn unpinned(&self) -> Vec<(&Vcpu, u32)> {
+        self.homes().into_iter().filter(|&(vcpu, cpu)| needs_pinning(vcpu, cpu, self.host)).collect()
+    }
+
+    /// Why the vCPUs need pinning, as the rest of a sentence about one of them.
+    pub fn whereabouts(&self) -> String {
+        let seen: Vec<_> = self.unpinned().into_iter().map(|(vcpu, _)| vcpu.host_cpus.as_slice()).collect();
+        match seen[..] {
+            _ if seen.iter().any(|cpus| cpus.len() > 1) => {
+                format!("moved among CPUs {}", format_cpu_list(&seen.concat()))
+            }
+            [[0], ..] => "runs on CPU 0, where the host does its own work".into(),
+            _ => "is not pinned".into(),
+        }
     }
 
     /// About how many exits make up the cause's largest share of a spike, if they are a burst.

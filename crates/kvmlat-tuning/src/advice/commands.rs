@@ -7,13 +7,14 @@ use super::aims;
 use super::case::Case;
 use crate::settings::Action;
 use crate::settings::launcher::Launcher;
+use crate::settings::table::starvation::kernel_threads_first;
 
 impl Case<'_> {
     pub fn launcher(&self) -> Launcher {
         Launcher::of(self.host.vm())
     }
 
-    /// Pins each vCPU that moves.
+    /// Pins each vCPU that has no CPU of its own.
     pub fn pin_vcpus(&self) -> Option<String> {
         let launcher = self.launcher();
         let command = |(vcpu, cpu): (&Vcpu, u32)| {
@@ -25,11 +26,10 @@ impl Case<'_> {
                 _ => format!("`taskset -pc {cpu} {}`", vcpu.host_tid?),
             })
         };
-        let moving = self.homes().into_iter().filter(|(vcpu, _)| vcpu.host_cpus.len() > 1);
-        listed(moving.filter_map(command))
+        listed(self.unpinned().into_iter().filter_map(command))
     }
 
-    /// Gives each delayed vCPU the lowest real-time priority.
+    /// Gives each delayed vCPU the lowest real-time priority, after the kernel's threads have got a higher one.
     pub fn raise_vcpus(&self) -> Option<String> {
         let has_xml = matches!(self.launcher(), Launcher::Libvirt(_) | Launcher::Unknown);
         let command = |vcpu: &Vcpu| {
@@ -37,7 +37,15 @@ impl Case<'_> {
             Some(format!("`chrt -f -p 1 {}`{}", vcpu.host_tid?, if has_xml { &element } else { "" }))
         };
         let is_real_time = |vcpu: &&Vcpu| vcpu.priority.is_some_and(|priority| priority < 100);
-        listed(self.vcpus().into_iter().filter(|vcpu| !is_real_time(vcpu)).filter_map(command))
+        let for_vcpus = listed(self.vcpus().into_iter().filter(|vcpu| !is_real_time(vcpu)).filter_map(command))?;
+        let for_kernel: Vec<_> = kernel_threads_first(&self.situation()).iter().filter_map(Action::command).collect();
+        if for_kernel.is_empty() {
+            return Some(for_vcpus);
+        }
+        Some(format!(
+            "first `{}`, which keeps the kernel's threads above it, and then {for_vcpus}",
+            for_kernel.join("; ")
+        ))
     }
 
     /// Pins the VMM's thread that is the cause, and the main thread, whose CPUs each new thread inherits.
@@ -55,7 +63,7 @@ impl Case<'_> {
             (Launcher::Libvirt(Some(domain)), None) => format!("`virsh emulatorpin {domain} {cpus} --live`"),
             (Launcher::Libvirt(None), _) => format!("{element} in `<cputune>`"),
             (Launcher::Unknown, _) => match by_hand {
-                Some(commands) => format!("{commands}, and likewise QEMU's main thread (libvirt: {element})"),
+                Some(commands) => format!("{commands}, and the same for QEMU's main thread (libvirt: {element})"),
                 None => format!("start QEMU under `taskset -c {cpus}`, and then pin its vCPUs (libvirt: {element})"),
             },
             _ => by_hand?,
@@ -64,8 +72,7 @@ impl Case<'_> {
 
     /// Makes every real-time kworker of the vCPU's CPU an ordinary task.
     pub fn lower_workers(&self) -> Option<String> {
-        let actions = (aims::LOWER_WORKERS.actions)(self)?;
-        let commands: Vec<_> = actions.iter().filter_map(Action::command).collect();
+        let commands: Vec<_> = aims::workers_made_ordinary(self)?.iter().filter_map(Action::command).collect();
         (!commands.is_empty()).then(|| commands.join("; "))
     }
 }

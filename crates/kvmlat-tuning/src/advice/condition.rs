@@ -80,8 +80,8 @@ pub fn tick_seen_stopped(case: &Case) -> Option<State> {
     is_seen.then(|| State::InForce("the CPU has no regular tick".into()))
 }
 
-pub fn wanders(case: &Case) -> Option<State> {
-    only_if(!case.wandered().is_empty())
+pub fn is_unpinned(case: &Case) -> Option<State> {
+    only_if(!case.unpinned().is_empty())
 }
 
 /// Applies only when the snapshot shows that the CPU is not isolated.
@@ -158,6 +158,11 @@ pub fn outranked(case: &Case) -> Option<State> {
     let is_above = |task: &&Task| task.policy.is_real_time() && task.priority >= case.vcpu_priority().unwrap_or(0);
     let reading = |task: &Task| State::Open(format!("{} is {}", case.cause.name, task.policy.describe(task.priority)));
     Some(case.rival().filter(is_above).map_or(State::Unavailable, reading))
+}
+
+/// Applies when the task is real-time and the vCPU is not. With the task lowered, the two would still take turns.
+pub fn would_take_turns(case: &Case) -> Option<State> {
+    only_if(case.vcpu_priority() == Some(0) && case.rival().is_some_and(|task| task.policy.is_real_time()))
 }
 
 /// As [`outranked`]. A task that the snapshot lacks counts too, if it held up a real-time vCPU.

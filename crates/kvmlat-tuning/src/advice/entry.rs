@@ -63,6 +63,9 @@ pub const ENTRY: Entry = Entry {
 
 /// One thing to change.
 pub struct Remedy {
+    /// Its anchor in docs/causes.md, if several entries share it.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the docs show it"))]
+    pub name: &'static str,
     /// The instruction. `{command}` in it is the setting's action. `{path}` and `{value}` are its good file and value.
     pub change: &'static str,
     /// What stands for `{command}` when the action depends on the host, and the snapshot does not give it.
@@ -90,6 +93,7 @@ pub struct Remedy {
 
 pub const fn remedy(change: &'static str) -> Remedy {
     Remedy {
+        name: "",
         change,
         general_command: "",
         setting: None,
@@ -145,6 +149,10 @@ impl Remedy {
     /// The trace tells whether the remedy is open, and `setting` has the actions that carry it out.
     pub const fn acts_through(self, setting: Setting) -> Self {
         Self { setting: Some(setting), risk: setting.risk, removes_cause: true, ..self }
+    }
+
+    pub const fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
     }
 
     pub const fn aims(self, aim: Aim) -> Self {

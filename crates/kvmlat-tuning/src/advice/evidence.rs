@@ -19,10 +19,10 @@ impl Case<'_> {
             _ => "It".into(),
         };
         let leads = match cause.spikes {
-            0 => format!("never the largest part of a {spike}, but {share} of their time"),
+            0 => format!("never the largest part of a {spike}, but {share} of all spike time"),
             spikes => format!("the largest part of {}, and {share} of all spike time", counted(spikes, spike)),
         };
-        let mut sentences = vec![format!("{subject} is {leads}; up to {} of one.", duration(cause.max_ns))];
+        let mut sentences = vec![format!("{subject} is {leads}. It adds up to {} to a spike.", duration(cause.max_ns))];
 
         if let Some(split) = cause.splits.first().filter(|split| split.ns < cause.total_ns / 10 * 9) {
             let share = percent(split.ns, cause.total_ns);
@@ -58,7 +58,10 @@ impl Case<'_> {
                 let detail = exit.details.iter().find(|detail| Some(&detail.detail) == self.cause.detail.as_ref());
                 let (exits, mean) = detail.map_or((exit.count, exit.mean_ns), |detail| (detail.count, detail.mean_ns));
                 let unseen = match self.cause.kind == Kind::Exit && self.vm.noise.is_empty() {
-                    true => " The trace shows no host task or interrupt; if none was recorded, one may hide in them.",
+                    true => {
+                        " The trace shows no host task or interrupt; if these were not recorded, they may be part \
+                        of this time."
+                    }
                     false => "",
                 };
                 let burst = self.burst().map(|exits| format!(" They come in bursts, of about {exits} in one spike."));
@@ -69,7 +72,7 @@ impl Case<'_> {
                 };
                 let burst = burst.unwrap_or_default();
                 Some(format!(
-                    "Such exits: {}, of {} on average.{burst}{emulated}{unseen}",
+                    "The trace has {} such exits, of {} on average.{burst}{emulated}{unseen}",
                     count(exits),
                     duration(mean?)
                 ))

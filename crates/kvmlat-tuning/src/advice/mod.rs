@@ -52,7 +52,7 @@ pub fn advise(vm: &Vm, kernel: Option<&str>, host: Option<&Snapshot>) -> Vec<Adv
         let all_ns = total_ns(&causes);
         let culprits = culprits(vm, &causes, spikes);
         let answer_one = |cause| {
-            let case = Case { vm, cause, spikes, all_ns, host_view, host: &host };
+            let case = Case { vm, cause, spikes, all_ns, host_view, is_for_report: true, host: &host };
             let begins_with_groundwork = !has_groundwork && needs_groundwork(&case);
             has_groundwork |= begins_with_groundwork;
             answer(&case, begins_with_groundwork)

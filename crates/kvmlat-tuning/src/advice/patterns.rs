@@ -53,8 +53,9 @@ pub fn has_no_tick(case: &Case) -> bool {
     let fired = timers.fold(0_u64, |sum, noise| sum.saturating_add(noise.count));
     let busy_ns = case.vcpus().iter().map(|vcpu| vcpu.time.guest_ns).min().unwrap_or(0);
     let due = busy_ns / LONGEST_TICK_NS;
+    let has_stayed = case.vcpus().iter().all(|vcpu| vcpu.host_cpus.len() <= 1);
     // With no timer at all, its events may not have been recorded.
-    case.wandered().is_empty() && due >= FEWEST_TICKS && (1..=due.unsigned_abs() / 4).contains(&fired)
+    has_stayed && due >= FEWEST_TICKS && (1..=due.unsigned_abs() / 4).contains(&fired)
 }
 
 /// With APICv or AVIC, the processor takes an access to the APIC's page itself, and KVM never sees it as a fault.

@@ -47,7 +47,7 @@ impl Case<'_> {
             "tid" => Some(self.parts().find_map(|(spike, _)| spike.host_tid)?.to_string()),
             "irq" => Some(self.irq()?.to_string()),
             "poll_ns" => Some(self.poll_ns()?.to_string()),
-            "wandered" => Some(format_cpu_list(&self.wandered())),
+            "whereabouts" => Some(self.whereabouts()),
             "pin" => self.pin_vcpus(),
             "raise" => self.raise_vcpus(),
             "unless_raised" => Some(match self.vcpu_priority() {
@@ -95,7 +95,7 @@ pub fn stand_in(key: &str) -> String {
         "isolcpus" => "managed_irq,domain,<cpu>",
         "record" => "kvmlat record",
         "first" | "unless_raised" => "",
-        "wandered" => "of the host",
+        "whereabouts" => "has no CPU of its own",
         "pin" => "`taskset -pc <cpu> <vcpu-tid>`, or `virsh vcpupin`",
         "raise" => "`chrt -f -p 1 <vcpu-tid>`",
         "pin_emulator" => "`taskset -pc <other-cpus> <pid>`, or `virsh emulatorpin`",

@@ -4,9 +4,10 @@ use kvmlat_host::{Policy, RunningVm, Snapshot, Task, VcpuThread, paths};
 use kvmlat_model::cause::Kind;
 use kvmlat_model::report::{Exit, Vm};
 
-use super::advise;
 use super::catalogue::entries;
 use super::tests::{cause, vm};
+use super::{advise, proposals};
+use crate::settings::Action;
 
 /// CPU 4 is set aside for thread 700, the fair server is on, and nothing is throttled.
 fn safe_host() -> Snapshot {
@@ -111,6 +112,21 @@ fn a_priority_needs_isolation_and_more_if_the_guest_polls_or_is_told_to() {
     assert!(step(&ordinary(&[task], 900), &with(paths::ISOLATED, "")).contains("isolcpus="));
     assert!(step(&ordinary(&[task], 0), &unguarded).contains("stalld"));
     assert!(step(&ordinary(&[task, (Kind::HaltWakeup, "HLT")], 900), &unguarded).contains("stalld"));
+}
+
+#[test]
+fn a_task_is_lowered_together_with_raising_an_ordinary_vcpu_below_the_kernels_threads() {
+    let commands = |others: &[Task]| {
+        let mut vm = halting(&[(Kind::HostTask, "logger")]);
+        vm.vcpus[0].priority = Some(120);
+        let logger = Task { pid: 99, tid: 99, name: "logger".into(), kernel: false, ..rcuc(90) };
+        let host = Snapshot { tasks: Some([&[rcuc(1), logger], others].concat()), ..safe_host() };
+        let lowering = proposals(&vm, &vm.causes[0], &host).into_iter().find(|proposal| proposal.id == "lower-task");
+        lowering.unwrap().actions.iter().filter_map(Action::command).collect::<Vec<_>>()
+    };
+    assert_eq!(commands(&[]), ["chrt -o -p 0 99", "chrt -f -p 2 30", "chrt -f -p 1 700"]);
+    let stray = Task { pid: 5, tid: 5, name: "stray".into(), allowed_cpus: vec![4], ..Task::default() };
+    assert_eq!(commands(&[stray]), ["chrt -o -p 0 99"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Advice for causes as the analysis names them.
 
-use kvmlat_host::{Policy, RunningVm, Task, paths};
+use kvmlat_host::{Policy, RunningVm, Task, VcpuThread, paths};
 use kvmlat_model::cause::{Access, Label, Term};
 use kvmlat_model::report::{Exit, HostView, Noise, Part, Split, Vcpu};
 
@@ -209,7 +209,7 @@ fn every_entry_can_be_reached_and_every_candidate_can_be_checked() {
 fn the_remedy_fits_the_kernel() {
     let change = |kernel| one(cause(Kind::HostTask, "kworker/4:1", "vmstat_update"), kernel, None).change;
     assert!(change(Some("6.12.9-rt")).starts_with("(a) Boot the host with `isolcpus=managed_irq,domain,4`"));
-    assert!(change(Some("6.1.0-18-amd64")).starts_with("(a) Make it rare with `sysctl vm.stat_interval=120`."));
+    assert!(change(Some("6.1.0-18-amd64")).starts_with("(a) Run it less often: `sysctl vm.stat_interval=120`."));
     assert!(change(None).contains("(From Linux 6.5.)"));
 }
 
@@ -232,7 +232,7 @@ fn what_is_in_force_is_cited_and_not_advised() {
     assert_eq!(open.current.as_deref(), Some("nohz_full CPUs: none"));
 
     let spent = one(tick(), None, Some(&host(&[(paths::NOHZ_FULL, "4-5")])));
-    assert!(spent.change.starts_with("The usual remedy is already in force. Something keeps the tick"));
+    assert!(spent.change.starts_with("The usual remedy is already applied. Something keeps the tick"));
     assert_eq!((spent.current.as_deref(), spent.cost), (Some("nohz_full CPUs: 4-5"), None));
 }
 
@@ -246,6 +246,22 @@ fn a_priority_is_advised_only_to_a_vcpu_without_one() {
     vm.vcpus[0].host_cpus = vec![2, 3];
     let change = advise(&vm, None, None).remove(0).change;
     assert!(change.starts_with("(a) The vCPU moved among CPUs 2-3. Pin it: `taskset -pc 3 700`"), "{change}");
+}
+
+#[test]
+fn a_vcpu_that_only_happens_to_stay_on_one_cpu_is_pinned_first() {
+    let change = |seen: u32, allowed_cpus: &[u32], isolated: &str| {
+        let mut vm = vm(vec![cause(Kind::HostTask, "backup", "")]);
+        vm.vcpus[0].host_cpus = vec![seen];
+        let vcpus = vec![VcpuThread { tid: 700, allowed_cpus: allowed_cpus.into(), ..VcpuThread::default() }];
+        let vms = vec![RunningVm { pid: 699, vcpus, ..RunningVm::default() }];
+        advise(&vm, None, Some(&Snapshot { vms, ..host(&[(paths::ISOLATED, isolated)]) })).remove(0).change
+    };
+    assert!(change(0, &[0], "1-7").contains("where the host does its own work. Pin it: `taskset -pc 1 700`"));
+    assert!(change(2, &[0, 1, 2], "6").contains("is not pinned. Pin it: `taskset -pc 6 700`"));
+    assert!(change(2, &[0, 1, 2], "").contains("Pin it: `taskset -pc 2 700`"));
+    assert!(change(7, &[6, 7], "6-7").contains("Pin it: `taskset -pc 7 700`"));
+    assert!(!change(2, &[2], "6").contains("Pin it") && !change(0, &[0], "").contains("Pin it"));
 }
 
 #[test]
@@ -359,8 +375,8 @@ fn evidence_gives_figures_sender_and_period() {
         vec![Noise { kind, name, detail, cpu: 4, count: 10, period_ns: Some(1_000_000_000), ..Noise::default() }];
     assert_eq!(
         advise(&vm, None, None)[0].evidence,
-        "kworker/4:1 is the largest part of 3 spikes, and 100% of all spike time; up to 300 µs of one. It ran 10 times \
-         on CPU 4, every 1 s. Queued by backup. The vCPU runs at real-time priority 50."
+        "kworker/4:1 is the largest part of 3 spikes, and 100% of all spike time. It adds up to 300 µs to a spike. It \
+         ran 10 times on CPU 4, every 1 s. Queued by backup. The vCPU runs at real-time priority 50."
     );
 }
 

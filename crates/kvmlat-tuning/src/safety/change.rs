@@ -55,7 +55,10 @@ impl Change {
             }
             Self::LowerTask => "Behind a real-time vCPU that never sleeps, a task never runs.",
             Self::NoKsm => "Without KSM, the host can run out of memory.",
-            Self::NoMcePolling => "Hardware errors can go unseen on all CPUs, and no undo brings their reports back.",
+            Self::NoMcePolling => {
+                "Hardware errors can go unseen on all CPUs, and undo cannot bring their reports \
+                back."
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use kvmlat_units::count;
 
 use super::change::{Change, Precondition};
 use super::situation::Situation;
-use kvmlat_host::{Feature, cpu_words, format_cpu_list};
+use kvmlat_host::{Feature, Task, cpu_words, format_cpu_list};
 
 /// What a change lacks, in words.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,6 +54,17 @@ impl Situation<'_> {
         Obstacles { first_step, names_isolcpus: new.contains(&Precondition::Isolated), ..obstacles }
     }
 
+    /// `obstacles`, for a remedy that follows those which pin the vCPU and isolate its CPU.
+    pub fn after_groundwork(&self, obstacles: Obstacles) -> Obstacles {
+        let mut new = obstacles.lacking.clone();
+        new.retain(|precondition| !matches!(precondition, Precondition::OwnCpu | Precondition::Isolated));
+        let first_step = match new.is_empty() {
+            true => "First do the steps above.".into(),
+            false => format!("First do the steps above, and make sure that {}.", self.conditions(&new)),
+        };
+        Obstacles { first_step, names_isolcpus: false, ..obstacles }
+    }
+
     fn conditions(&self, lacking: &[Precondition]) -> String {
         let options: Vec<_> = lacking.iter().filter_map(|&precondition| self.boot_option(precondition)).collect();
         let mut clauses: Vec<_> =
@@ -98,7 +109,7 @@ impl Situation<'_> {
                 "RT throttling is off (`sysctl kernel.sched_rt_runtime_us=-1`)".into()
             }
             Precondition::NotThrottled => {
-                "RT throttling is off (`sysctl kernel.sched_rt_runtime_us=-1`), but only after all else".into()
+                "RT throttling is off (`sysctl kernel.sched_rt_runtime_us=-1`), which you should do last".into()
             }
             Precondition::OtherVmsPinned => "every other VM has CPUs of its own".into(),
             Precondition::MemoryWithoutKsm => {
@@ -120,11 +131,17 @@ impl Situation<'_> {
     fn kernel_threads_clause(&self) -> String {
         let Some(threads) = self.outranked_threads() else {
             let place = if self.cpus.is_empty() { "its CPU".into() } else { cpu_words(&self.cpus) };
-            return format!("on PREEMPT_RT the threads rcuc, ktimers and irq_work of {place} outrank the vCPU");
+            return format!(
+                "on PREEMPT_RT the threads rcuc, ktimers and irq_work of {place} have a higher priority \
+                than the vCPU"
+            );
         };
         let names: Vec<_> = threads.iter().map(|task| task.name.as_str()).collect();
-        let example = match (self.priority, threads.first()) {
-            (Some(priority @ ..99), Some(task)) => format!(" (`chrt -f -p {} {}`)", priority.max(1) + 1, task.tid),
+        let example = match self.priority {
+            Some(priority @ ..99) if !threads.is_empty() => {
+                let command = |task: &&Task| format!("chrt -f -p {} {}", priority.max(1) + 1, task.tid);
+                format!(" (`{}`)", threads.iter().map(command).collect::<Vec<_>>().join("; "))
+            }
             _ => String::new(),
         };
         format!("the vCPU has a lower priority than {}{example}", listed(&names, ", ", " and "))
@@ -137,12 +154,12 @@ fn name(precondition: Precondition) -> &'static str {
         Precondition::Isolated => "isolation",
         Precondition::Tickless => "nohz_full",
         Precondition::RcuOffloaded => "offloaded RCU callbacks",
-        Precondition::KernelThreadsFirst => "kernel threads that outrank the vCPU",
+        Precondition::KernelThreadsFirst => "kernel threads with a higher priority than the vCPU",
         Precondition::FairServerOrStalld | Precondition::Stalld | Precondition::AnyGuard => {
             "another way for starved workers to run"
         }
         Precondition::NothingElseSpins => "other real-time tasks that all sleep",
-        Precondition::NotThrottled => "freedom from RT throttling",
+        Precondition::NotThrottled => "RT throttling that is off",
         Precondition::OtherVmsPinned => "pinning of the other VMs",
         Precondition::MemoryWithoutKsm => "enough free memory",
         Precondition::ErrorsReported => "another way for them to be reported",

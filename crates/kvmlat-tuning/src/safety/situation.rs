@@ -15,6 +15,8 @@ pub struct Situation<'a> {
     pub priority: Option<u32>,
     /// Whether each vCPU often leaves its CPU to others.
     pub sleeps: Option<bool>,
+    /// A task that is put below the vCPUs in the same step. [`Change::LowerTask`] says whether it may wait there.
+    pub lowered_tid: Option<i32>,
 }
 
 impl Situation<'_> {
@@ -35,9 +37,10 @@ impl Situation<'_> {
         let mut needed = Vec::new();
         match change {
             Change::RealTimeVcpu if sleeps => {
-                needed.extend([OwnCpu, Isolated, KernelThreadsFirst]);
-                if self.host.is_preempt_rt() != Some(false) {
-                    needed.push(RcuOffloaded);
+                needed.extend([OwnCpu, Isolated]);
+                // Where the kernel's threads are known, the remedy for an ordinary vCPU begins by raising them.
+                if !is_ordinary || self.outranked_threads().is_none() || !self.knows_tasks() {
+                    needed.push(KernelThreadsFirst);
                 }
             }
             Change::PollingGuest if is_ordinary => needed.extend([OwnCpu, Isolated]),
@@ -147,7 +150,8 @@ impl Situation<'_> {
         cpus.sort_unstable();
         cpus.dedup();
         let is_pinned = own.iter().all(|task| task.allowed_cpus.len() == 1) && cpus.len() == own.len();
-        let intrudes = |task: &Task| !task.kernel && !host.is_dormant(task) && host.reaches(task, &cpus);
+        let is_harmless = |task: &Task| task.kernel || host.is_dormant(task) || Some(task.tid) == self.lowered_tid;
+        let intrudes = |task: &Task| !is_harmless(task) && host.reaches(task, &cpus);
         Some(is_pinned && cpus.iter().all(|cpu| self.cpus.contains(cpu)) && !others.iter().any(intrudes))
     }
 

@@ -156,7 +156,7 @@ impl Finding {
         let instructions = distinct(moves.iter().map(|one| one.instruction.clone()));
         self = instructions.iter().take(SHOWN).fold(self, Self::fix);
         if instructions.len() > SHOWN {
-            self = self.fix("Do likewise for the others.");
+            self = self.fix("Do the same for the others.");
         }
         let reasons = distinct(moves.iter().filter_map(|one| one.action.clone().err()));
         self = reasons.iter().take(SHOWN).fold(self, Self::leaving_out);
@@ -169,7 +169,7 @@ impl Finding {
         let Some(first) = actions.first().and_then(Action::command) else { return self };
         let text = match actions.len() - 1 {
             0 => format!("`{first}`."),
-            more => format!("`{first}`, and likewise for {more} more."),
+            more => format!("`{first}`, and do the same for {more} more."),
         };
         self.fix(text).actions(actions)
     }

@@ -74,5 +74,6 @@ pub fn situation_of<'a>(subject: &Subject<'a>, vcpus: &[&VcpuThread]) -> Situati
         tids: vcpus.iter().map(|vcpu| vcpu.tid).collect(),
         priority: vcpus.iter().map(priority).max(),
         sleeps,
+        lowered_tid: None,
     }
 }

@@ -153,6 +153,14 @@ pub fn notes(rows: &[JudgedRun]) -> Vec<String> {
 
 /// For a person.
 pub fn document(rows: &[JudgedRun]) -> Vec<Block> {
+    let mut blocks = latencies(rows);
+    let exits = exits_compared::table(rows.iter().map(|row| (row.name.as_str(), row.exits.as_slice())));
+    blocks.extend(exits.map(Block::WideTable));
+    blocks
+}
+
+/// The part of [`document`] that has one row for each run.
+pub fn latencies(rows: &[JudgedRun]) -> Vec<Block> {
     let (headings, cells) = grid(rows);
     let legend = legend(&cells);
     let table = Table { notes: vec![legend], ..Table::new(&headings, cells.into_iter().map(table::row)) };
@@ -161,8 +169,6 @@ pub fn document(rows: &[JudgedRun]) -> Vec<Block> {
     if !notes.is_empty() {
         blocks.push(Block::Bullets(notes));
     }
-    let exits = exits_compared::table(rows.iter().map(|row| (row.name.as_str(), row.exits.as_slice())));
-    blocks.extend(exits.map(Block::WideTable));
     blocks
 }
 

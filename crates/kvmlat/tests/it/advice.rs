@@ -46,6 +46,7 @@ fn a_vcpu_that_moves_is_first_pinned_isolated_and_given_a_priority() {
     let text = change(&vm["advice"][0]);
     let places = ["taskset -pc 11 483882", "isolcpus=managed_irq,domain,11", "chrt -f -p 1 483882"]
         .map(|command| text.find(command).unwrap());
+    assert_eq!(text.matches("isolcpus=").count(), 1, "{text}");
     assert!(places.is_sorted() && !text.contains("idle=poll") && !vm["advice"].to_string().contains("<cpu>"), "{text}");
     assert_eq!(vm["advice"][0]["worst_without_ns"], Value::Null);
     let by_cpu = vm["latency_by_host_cpu"].as_array().unwrap();

@@ -34,7 +34,7 @@ pub const ENTRIES: &[Entry] = &[
                  move it to another vCPU.",
             )
             .removes_cause()
-            .costs("That task then waits instead."),
+            .costs("That task then has to wait."),
             remedy("In the guest, give each task named {name} a lower priority than the measured thread.")
                 .removes_cause()
                 .when(Condition::Test(condition::is_several)),
@@ -74,7 +74,7 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(Guest, Any, Terms(&[Term::NotArmed]))],
         remedies: &[remedy(
             "The thread was still busy with its previous period. Shorten its work, or lengthen the period; if it was \
-             held up, the cause of that is listed too.",
+             delayed, the report lists that cause too.",
         )],
         candidates: SILENT,
         ..ENTRY
@@ -138,9 +138,9 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "shared-core",
-        title: "Load elsewhere takes the core, the cache or the memory bus",
+        title: "Work on other CPUs competes for the core, the cache or the memory bus",
         remedies: &[remedy("Leave the SMT sibling idle, and partition the cache with resctrl.")
-            .costs("The host's other work has less to use.")],
+            .costs("The host's other work gets fewer resources.")],
         check: "Measure again with the SMT sibling and the other CPUs idle.",
         ..ENTRY
     },
@@ -153,7 +153,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "one-side",
-        title: "Only one side of this time was recorded, or could be lined up",
+        title: "Only the host or only the guest was recorded, or their clocks do not match",
         signs: &[Sign(Unknown, Terms(&[Term::NoHostTrace, Term::NotMerged, Term::OutsideTrace, Term::NoEntries]), Any)],
         remedies: &[remedy("Record host and guest together, on one clock, with `{record}`.")],
         ..ENTRY
@@ -178,7 +178,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "The tick was so late that the start of its delay was no longer kept",
         signs: &[Sign(Unknown, Terms(&[Term::TooOld]), Any)],
         remedies: &[remedy(
-            "A delay of seconds is seldom a matter of tuning. See whether the VM was paused, migrated or starved; \
+            "Tuning seldom removes a delay of seconds. See whether the VM was paused, migrated or starved; \
              `kvmlat explain` shows how the delay ended.",
         )],
         ..ENTRY

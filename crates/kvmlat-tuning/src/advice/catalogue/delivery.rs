@@ -22,13 +22,15 @@ const RAISE_FIRST: Remedy = RAISE_VCPU.only_lessens().when(Condition::Test(condi
 
 const ENABLE_APICV: Remedy = remedy("If the CPU has the feature, load `kvm_intel enable_apicv=1` or `kvm_amd avic=1`.")
     .sets(kvm::APICV)
-    .only_lessens();
+    .only_lessens()
+    .named("enable-apicv");
 
 const NO_APICV_ON_OFFER: Remedy = remedy(
     "The CPU or its firmware offers neither APICv nor AVIC. Unless the firmware has a switch for it, only other \
      hardware removes these exits.",
 )
-.when(Condition::Test(condition::lacks_apicv));
+.when(Condition::Test(condition::lacks_apicv))
+.named("other-hardware");
 
 // A halt exit in the trace proves that the guest does not poll yet.
 const GUEST_POLLS: Remedy = remedy("Keep the vCPU from halting: boot the guest with `idle=poll`, or {cpu_pm}.")
@@ -37,25 +39,29 @@ const GUEST_POLLS: Remedy = remedy("Keep the vCPU from halting: boot the guest w
         "The vCPU then keeps its host CPU fully busy. With cpu-pm=on, only the guest can limit that CPU's idle states.",
     )
     .when(Condition::Test(condition::on_x86))
-    .risks(Change::PollingGuest);
+    .risks(Change::PollingGuest)
+    .named("poll-in-guest");
 
 const ARM_GUEST_POLLS: Remedy = remedy("Keep the vCPU from halting: boot the guest with `nohlt`.")
     .removes_cause()
     .costs("The vCPU then keeps its host CPU fully busy.")
     .when(Condition::Test(condition::on_arm))
-    .risks(Change::PollingGuest);
+    .risks(Change::PollingGuest)
+    .named("poll-in-arm-guest");
 
 const HOST_POLLS: Remedy =
-    remedy("If the guest cannot be changed, KVM can poll through 99% of its halts. {first}Use `{command}`.")
+    remedy("If the guest cannot be changed, KVM can poll until 99% of its halts have ended. {first}Use `{command}`.")
         .sets(kvm::HALT_POLLING)
         .only_lessens()
         .in_general("echo {poll_ns} > /sys/module/kvm/parameters/halt_poll_ns")
         .costs("KVM's polling applies to every VM, on older kernels from its next start.")
-        .when(Condition::Test(condition::halt_polling));
+        .when(Condition::Test(condition::halt_polling))
+        .named("poll-in-kvm");
 
 const KEEP_TIMER: Remedy = remedy("Keep the timer on the vCPU's CPU: `{command}`.")
     .sets(housekeeping::TIMER_MIGRATION)
-    .costs("Other timers that are armed on that CPU stay there too.");
+    .costs("Other timers that are armed on that CPU stay there too.")
+    .named("keep-timer");
 
 // With timer migration off alone, the audit would ask for it again, since posting needs it.
 const STOP_POSTING: Remedy = remedy(
@@ -64,7 +70,10 @@ const STOP_POSTING: Remedy = remedy(
 )
 .sets(unaudited::POSTED_TIMER)
 .aims(aims::STOP_POSTING)
-.when(Condition::Test(condition::timer_moves_to_be_posted));
+.when(Condition::Test(condition::timer_moves_to_be_posted))
+.named("stop-posting");
+
+const APIC_TIMER: Remedy = remedy("Have the guest use the local APIC's timer.").named("use-apic-timer");
 
 pub const ENTRIES: &[Entry] = &[
     Entry {
@@ -121,10 +130,10 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "late-timer-running",
-        title: "The host timer behind the running guest's tick fires late",
+        title: "The host timer for a running guest's tick fires late",
         signs: &[Sign(Unknown, Terms(&[Term::LateTimer]), Any)],
         remedies: &[remedy(
-            "The trace shows nothing that held it up. Look at the hardware, and at host code that runs with \
+            "The trace shows no cause for this delay. Look at the hardware, and at host code that runs with \
              interrupts off: `rtla timerlat` on the host shows both.",
         )],
         candidates: &["timer-advance", "smi", "frequency"],
@@ -182,7 +191,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "KVM slows a periodic timer to its minimum period",
         remedies: &[remedy("Lower `kvm.min_timer_period_us`, or have the guest use one-shot timers.")
             .costs("A guest can then load the host with interrupts.")],
-        check: "Ticks come at just kvm.min_timer_period_us. See whether the guest asks for a shorter period.",
+        check: "Ticks are exactly kvm.min_timer_period_us apart. See whether the guest asks for a shorter period.",
         only_if: Condition::Test(condition::ticks_at_minimum_period),
         ..ENTRY
     },
@@ -195,7 +204,7 @@ pub const ENTRIES: &[Entry] = &[
             Sign(HostIrq, Kernel("kvm guest *timer"), Any),
         ],
         remedies: &[remedy(
-            "This is the normal way of a tick, and takes a few microseconds. If it takes longer, the CPU was slowed \
+            "This is the normal path of a tick, and takes a few microseconds. If it takes longer, the CPU was slowed \
              or stopped meanwhile.",
         )],
         candidates: &["timer-advance", "frequency", "smi", "mitigations"],
@@ -240,9 +249,9 @@ pub const ENTRIES: &[Entry] = &[
         title: "The guest's timer is the emulated PIT",
         signs: &[Sign(HostTask, Kernel("kvm-pit*"), Any), Sign(HostIrq, Any, Kernel("pit_timer_fn"))],
         remedies: &[
-            remedy("Have the guest use the local APIC's timer."),
+            APIC_TIMER,
             remedy("Or pin the kernel thread kvm-pit to an idle CPU, at a real-time priority.")
-                .costs("It lies outside QEMU, so this must be redone at each start."),
+                .costs("It is not a thread of QEMU, so repeat this at each start of the VM."),
         ],
         ..ENTRY
     },
@@ -251,14 +260,14 @@ pub const ENTRIES: &[Entry] = &[
         title: "The guest's timer is the RTC or the HPET, which the VMM emulates",
         signs: &[Sign(HostTask, Terms(&[Term::TimerThread]), Any)],
         remedies: &[
-            remedy("Have the guest use the local APIC's timer."),
+            APIC_TIMER,
             remedy("Or give the VMM's main thread a CPU of its own, apart from the vCPUs: `<emulatorpin>` in libvirt."),
         ],
         ..ENTRY
     },
     Entry {
         id: "vfio-irq",
-        title: "A passed-through device interrupts by way of the host",
+        title: "A passed-through device's interrupts go through the host",
         signs: &[
             Sign(HostIrq, Kernel("vfio-*|kvm_posted_intr*"), Any),
             Sign(HostTask, Kernel("irq/*-vfio*"), Any),

@@ -13,16 +13,18 @@ use crate::advice::sign::Pattern::{
 use crate::advice::sign::Sign;
 use crate::settings::table::{housekeeping, memory, unaudited};
 
-const HUGE_PAGES: Remedy = remedy("Back the guest with hugetlbfs pages: {huge_pages}.")
+const HUGE_PAGES: Remedy = remedy("Reserve huge pages for all of the guest's memory, and {huge_pages}.")
     .sets(memory::HUGE_PAGES)
     .only_lessens()
-    .costs("Huge pages are reserved whether the guest runs or not.");
+    .costs("Huge pages are reserved whether the guest runs or not.")
+    .named("use-huge-pages");
 
 const QUIET_CONSOLE: Remedy =
     remedy("Keep the guest from writing to its serial or debug console: boot it with `quiet`, and log to memory.")
         .removes_cause()
         .costs("You lose that console's messages.")
-        .when(Condition::Detail(Devices(&[Device::Serial, Device::DebugConsole])));
+        .when(Condition::Detail(Devices(&[Device::Serial, Device::DebugConsole])))
+        .named("quiet-console");
 
 const BETTER_CLOCK: Remedy = remedy(
     "Have the guest keep time with tsc, and use the APIC's timer. In the guest: \
@@ -30,18 +32,21 @@ const BETTER_CLOCK: Remedy = remedy(
 )
 .removes_cause()
 .costs("If the guest does not offer tsc, write kvm-clock.")
-.when(Condition::Detail(Devices(&[Device::Hpet, Device::PmTimer, Device::Pit, Device::Rtc])));
+.when(Condition::Detail(Devices(&[Device::Hpet, Device::PmTimer, Device::Pit, Device::Rtc])))
+.named("use-tsc");
 
 const OTHER_DEVICE: Remedy = remedy(
     "Keep this device's driver off the real-time vCPU, or replace the device with virtio or a passed-through one.",
 )
 .removes_cause()
-.costs("The guest needs a second vCPU, or another driver.");
+.costs("The guest needs a second vCPU, or another driver.")
+.named("replace-device");
 
 const VMM_THREADS: Remedy = remedy(
-    "The vCPU waits for the VMM here, and so for its global lock and the device's back end. Give the VMM's other \
-     threads an idle CPU, and the back end a reader that never stalls.",
-);
+    "The vCPU waits for the VMM's global lock and the device's back end. Give the VMM's other threads an idle CPU, \
+     and make sure that the back end never blocks.",
+)
+.named("unblock-vmm");
 
 pub const ENTRIES: &[Entry] = &[
     Entry {
@@ -52,7 +57,7 @@ pub const ENTRIES: &[Entry] = &[
             remedy("Allocate and lock the guest's memory, and give it no balloon: {lock}.")
                 .acts_through(memory::LOCKED)
                 .only_lessens()
-                .costs("All of the guest's memory is then taken from the host for good.")
+                .costs("All of the guest's memory is then no longer available to the host.")
                 .when(Condition::Test(condition::memory_held)),
             HUGE_PAGES,
         ],
@@ -144,9 +149,9 @@ pub const ENTRIES: &[Entry] = &[
             BETTER_CLOCK,
             QUIET_CONSOLE,
             OTHER_DEVICE,
-            remedy("This is no memory fault. The guest's /proc/iomem names the device at the address.")
+            remedy("This is not a memory fault. The guest's /proc/iomem names the device at the address.")
                 .when(Condition::Detail(AnyAddress)),
-            remedy("This is no memory fault. To get the address, use `{record} --events full`.")
+            remedy("This is not a memory fault. To get the address, use `{record} --events full`.")
                 .when(Condition::Detail(Missing)),
         ],
         check: "Record kvm:kvm_mmio, which gives the address.",
@@ -217,9 +222,9 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "mitigations",
-        title: "Speculation mitigations make every exit dearer",
+        title: "Speculation mitigations make every exit slower",
         remedies: &[remedy(
-            "They move the median more than the worst case. Weigh them only if every guest is trusted.",
+            "They affect the median more than the worst case. Turn them off only if you trust every guest.",
         )
         .costs("Without them, a guest can read the host's memory and other guests'.")],
         check: "They add at most a few microseconds to an exit. `kvmlat audit` shows which are on.",
@@ -238,7 +243,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "other-exit",
-        title: "KVM takes long over an exit",
+        title: "KVM is slow to handle an exit",
         signs: &[Sign(Exit, Any, Any)],
         remedies: &[remedy(
             "Find the guest code that causes it: `kvmlat explain --events` gives its address in kvm_exit.",

@@ -18,7 +18,8 @@ const STEER_MANAGED: Remedy = remedy("The kernel places a managed interrupt itse
     .sets(kernel::MANAGED_IRQ_FLAG)
     .in_general("isolcpus={isolcpus}")
     .costs("It needs a reboot, and must replace any other isolcpus=. A queue that serves only isolated CPUs stays.")
-    .when(Condition::Test(condition::has_managed_irq_flag));
+    .when(Condition::Test(condition::has_managed_irq_flag))
+    .named("steer-managed-irq");
 
 pub const ENTRIES: &[Entry] = &[
     Entry {
@@ -52,14 +53,14 @@ pub const ENTRIES: &[Entry] = &[
         remedies: &[
             STEER_MANAGED,
             remedy("Start no disk I/O from {here}: a queue interrupts the CPUs that it serves.")
-                .costs("The other CPUs carry that I/O."),
+                .costs("The other CPUs handle that I/O."),
         ],
         check: "See whether a storage queue's count rises in /proc/interrupts for {here}.",
         ..ENTRY
     },
     Entry {
         id: "tlb-shootdown",
-        title: "Another CPU has this one flush its TLB",
+        title: "Another CPU asks this one to flush its TLB",
         signs: &[Sign(HostIrq, Any, Kernel("flush_tlb_func*|do_flush_tlb_all|do_kernel_range_flush"))],
         remedies: &[
             remedy(
@@ -77,8 +78,8 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HostIrq, Any, Kernel("do_sync_core"))],
         remedies: &[
             remedy(
-                "Keep {sender} from flipping static keys, as switching tracepoints, perf or socket timestamps on and \
-                 off does. At the very start or end of a recording, it is the recorder.",
+                "Keep {sender} from switching tracepoints, perf or socket timestamps on and off. At the start or end \
+                 of a recording, the recorder does this.",
             ),
             FIND_SENDER,
         ],
@@ -176,7 +177,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "kvm-request",
-        title: "KVM calls all of the guest's vCPUs out",
+        title: "KVM interrupts all of the guest's vCPUs",
         signs: &[Sign(HostIrq, Any, Kernel("ack_kick|ack_flush"))],
         remedies: &[
             remedy("Keep {sender} from changing the guest's memory map: no hot-plug, ballooning or snapshots."),
@@ -188,10 +189,10 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "function-call",
-        title: "Another CPU has this one run a function",
+        title: "Another CPU asks this one to run a function",
         signs: &[Sign(HostIrq, CALL_IPIS, Any), Sign(Exit, INTERRUPT_EXITS, Vectors(&[0xfb, 0xfc]))],
         remedies: &[
-            remedy("No affinity stops these interrupts. Stop {sender}, or what makes it call on {here}.")
+            remedy("No affinity stops these interrupts. Stop {sender}, or whatever makes it interrupt {here}.")
                 .removes_cause()
                 .when(Condition::Test(condition::has_sender)),
             remedy(
@@ -253,7 +254,7 @@ pub const ENTRIES: &[Entry] = &[
              xps_cpus. `kvmlat audit --cpu {cpus} --fix-script` writes the commands for the interrupts.",
         )
         .acts_through(interrupts::IRQS)
-        .costs("The other CPUs carry that traffic.")],
+        .costs("The other CPUs handle that traffic.")],
         ..ENTRY
     },
     Entry {

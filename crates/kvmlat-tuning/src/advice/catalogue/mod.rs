@@ -10,7 +10,7 @@ mod tasks;
 
 use std::cmp::Reverse;
 
-pub use common::GROUNDWORK;
+pub use common::{GROUNDWORK, RAISE_VCPU};
 
 use super::case::Case;
 use super::entry::Entry;

@@ -14,12 +14,17 @@ use crate::advice::sign::Sign;
 use crate::safety::Change;
 use crate::settings::table::{guest, housekeeping, kernel, starvation, unaudited};
 
-const DEMOTE_WORKER: Remedy =
-    remedy("The worker outranks the vCPU. {first}Give the kworkers of {here} normal priority: `{lower_workers}`.")
-        .aims(aims::LOWER_WORKERS)
-        .costs("Kernel work on that CPU then waits for the guest to idle.")
-        .when(Condition::Test(condition::outranked))
-        .risks(Change::LowerTask);
+const DEMOTE_WORKER: Remedy = remedy(
+    "The worker has a higher priority than the vCPU. {first}Give the kworkers of {here} normal priority: \
+        `{lower_workers}`.",
+)
+.aims(aims::LOWER_WORKERS)
+.costs("Kernel work on that CPU then waits for the guest to idle.")
+.when(Condition::Test(condition::outranked))
+.risks(Change::LowerTask)
+.named("lower-kworkers");
+
+const RAISE_TOO: Remedy = RAISE_VCPU.when(Condition::Test(condition::would_take_turns));
 
 pub const RECORDER: Entry = Entry {
     id: "recorder",
@@ -30,7 +35,8 @@ pub const RECORDER: Entry = Entry {
         Sign(HostIrq, Any, Kernel("rb_wake_up_waiters")),
     ],
     remedies: &[remedy(
-        "This delay is our own and ends with the recording. To lessen it, record with `--events minimal`, and keep \
+        "kvmlat causes this delay, and it ends with the recording. To reduce it, record with `--events minimal`, and \
+         keep \
          trace-cmd and its agent off the measured CPUs with `taskset`.",
     )
     .costs("With fewer events, causes are named less exactly.")],
@@ -40,7 +46,7 @@ pub const RECORDER: Entry = Entry {
 pub const ENTRIES: &[Entry] = &[
     Entry {
         id: "vmstat",
-        title: "The kernel folds its memory statistics",
+        title: "The kernel updates its memory statistics",
         signs: &[Sign(HostTask, Any, Kernel("vmstat_update|vmstat_shepherd"))],
         remedies: &[
             remedy("Boot the host with `isolcpus={isolcpus}`: this work then skips the CPU.")
@@ -48,11 +54,15 @@ pub const ENTRIES: &[Entry] = &[
                 .costs(kernel::ISOLATION.cost)
                 .when(Condition::Test(condition::spared_vmstat))
                 .since(Feature::VmstatSparesIsolatedCpus),
-            remedy("Make it rare with `{command}`.")
+            remedy("Run it less often: `{command}`.")
                 .sets(housekeeping::STAT_INTERVAL)
                 .only_lessens()
                 .when(Condition::Test(condition::vmstat_is_frequent)),
-            remedy("Linux 6.5 and later spare isolated CPUs this work.").until(Feature::VmstatSparesIsolatedCpus),
+            remedy(
+                "Use Linux 6.5 or later, which does not run this work on isolated \
+                CPUs.",
+            )
+            .until(Feature::VmstatSparesIsolatedCpus),
         ],
         otherwise: "The work follows memory activity on the CPU, so keep disk interrupts and other tasks off it.",
         check: "Record workqueue events, and look for vmstat_update.",
@@ -79,7 +89,7 @@ pub const ENTRIES: &[Entry] = &[
         remedies: &[
             remedy("Start no disk I/O from {here}: pin the VMM's other threads to {elsewhere}.")
                 .acts_through(guest::EMULATOR_THREADS)
-                .costs("The other CPUs carry that I/O."),
+                .costs("The other CPUs handle that I/O."),
             remedy("Boot the host with `{command}`.")
                 .sets(kernel::MANAGED_IRQ_FLAG)
                 .in_general("isolcpus={isolcpus}")
@@ -93,7 +103,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "Kernel work that could run anywhere ran here",
         signs: &[Sign(HostTask, Kernel("kworker/u*"), Any)],
         remedies: &[
-            remedy("Confine it: `{command}`.")
+            remedy("Limit it to the other CPUs: `{command}`.")
                 .sets(housekeeping::WORKQUEUES)
                 .in_general("echo {mask} > /sys/devices/virtual/workqueue/cpumask"),
             RAISE_VCPU,
@@ -105,7 +115,12 @@ pub const ENTRIES: &[Entry] = &[
         id: "unnamed-work",
         title: "A per-CPU kernel worker ran a function that the trace does not name",
         signs: &[Sign(HostTask, Kernel("kworker/#*"), UnnamedFunction)],
-        remedies: &[DEMOTE_WORKER, remedy("Record as root with `{record}`, which names the function."), RAISE_VCPU],
+        remedies: &[
+            DEMOTE_WORKER,
+            RAISE_TOO,
+            remedy("Record as root with `{record}`, which names the function."),
+            RAISE_VCPU,
+        ],
         candidates: &["vmstat", "cache-drain", "block-work"],
         ..ENTRY
     },
@@ -115,19 +130,18 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HostTask, Kernel("kworker/*"), Any)],
         remedies: &[
             DEMOTE_WORKER,
+            RAISE_TOO,
             remedy(
-                "See with `chrt -p {pid}` whether the worker outranks the vCPU. If so, it can be lowered. \
-                 {first}Use `chrt -o -p 0 {pid}` for that.",
+                "See with `chrt -p {pid}` whether the worker has a higher priority than the vCPU. {first}Lower it in \
+                 that case: `chrt -o -p 0 {pid}`.",
             )
             .when(Condition::Test(condition::may_be_outranked))
             .risks(Change::LowerTask),
             remedy("A worker below the vCPU's priority could not be preempted: use a PREEMPT_RT host kernel.")
                 .when(Condition::Test(condition::not_preempted)),
-            remedy(
-                "Keep {sender} from queueing this work. Moving {sender} is no help unless it runs on {here} itself.",
-            )
-            .removes_cause()
-            .when(Condition::Test(condition::has_sender)),
+            remedy("Keep {sender} from queueing this work. Moving it helps only if it runs on {here}.")
+                .removes_cause()
+                .when(Condition::Test(condition::has_sender)),
             RAISE_VCPU,
             remedy("Find the driver that owns {detail} in /proc/kallsyms; unload it, or stop what uses it.")
                 .costs("You lose what that driver does."),
@@ -161,7 +175,7 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HostTask, Kernel("ksoftirqd/*|ktimers/*|ktimersoftd/*"), Any)],
         remedies: &[
             remedy("Remove the timer or interrupt that wakes it; `kvmlat explain --events` shows which."),
-            remedy("Keep that thread above the vCPU all the same: if it is starved, the host's timers stop."),
+            remedy("Do not lower that thread's priority: if it cannot run, the host's timers stop."),
         ],
         candidates: &["mce-poll", "clocksource-watchdog"],
         ..ENTRY
@@ -174,7 +188,7 @@ pub const ENTRIES: &[Entry] = &[
         remedies: &[
             remedy("Pin the emulator to {elsewhere}: {pin_emulator}.")
                 .acts_through(guest::EMULATOR_THREADS)
-                .costs("The other CPUs carry the guest's I/O."),
+                .costs("The other CPUs handle the guest's I/O."),
             RAISE_VCPU,
         ],
         ..ENTRY
@@ -184,8 +198,8 @@ pub const ENTRIES: &[Entry] = &[
         title: "Two vCPUs share one host CPU",
         signs: &[Sign(HostTask, Kernel("CPU */KVM|fc_vcpu *|kvm-vcpu-*|crosvm_vcpu*"), Any)],
         remedies: &[remedy(
-            "Pin {name} to a CPU of its own, which is not {here}. A range does not do, since isolated CPUs are not \
-             balanced. `kvmlat audit` gives the commands.",
+            "Pin {name} to a CPU of its own, which is not {here}. A range is not enough, because the kernel does not \
+             spread tasks over isolated CPUs. `kvmlat audit` gives the commands.",
         )
         .acts_through(guest::VCPU_PINNING)
         .costs("It takes one host CPU for each vCPU.")],
@@ -209,7 +223,7 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HostTask, Kernel("*/#|*/##|*/###"), Any)],
         remedies: &[
             remedy(
-                "By its name, {name} is one of a set with a thread for each CPU, which cannot be moved. Stop the \
+                "{name} looks like a per-CPU thread, which cannot be moved. Stop the \
                  driver, tracer or program that it works for.",
             ),
             RAISE_VCPU,
@@ -221,7 +235,7 @@ pub const ENTRIES: &[Entry] = &[
         title: "An unrelated task runs on the vCPU's CPU",
         signs: &[Sign(HostTask, Kernel("rcuop/*|rcuog/*|rcuos/*"), Any), Sign(HostTask, Any, Any)],
         remedies: &[
-            remedy("Move {name} off {here}: `taskset -pc {others} {pid}`, and likewise where it is started.")
+            remedy("Move {name} off {here}: `taskset -pc {others} {pid}`, and do the same where it is started.")
                 .aims(aims::MOVE_TASK)
                 .costs("It then competes for the other CPUs."),
             remedy("Start {name} under `taskset -c {others}`, or move whatever starts it off {here}.")
@@ -229,11 +243,14 @@ pub const ENTRIES: &[Entry] = &[
                 .costs("It then competes for the other CPUs.")
                 .when(Condition::Test(condition::is_several)),
             RAISE_VCPU,
-            remedy("If it must stay, it can wait for the vCPU. {first}Give it a lower priority: `chrt -o -p 0 {pid}`.")
-                .aims(aims::LOWER_TASK)
-                .costs("At a lower priority it waits for the guest to idle.")
-                .when(Condition::Test(condition::likely_outranked))
-                .risks(Change::LowerTask),
+            remedy(
+                "If it must stay there, let the vCPU run first. {first}Give it a lower priority: `chrt -o -p 0 \
+                {pid}`.",
+            )
+            .aims(aims::LOWER_TASK)
+            .costs("At a lower priority it waits for the guest to idle.")
+            .when(Condition::Test(condition::likely_outranked))
+            .risks(Change::LowerTask),
             ISOLATE,
         ],
         ..ENTRY
@@ -243,9 +260,9 @@ pub const ENTRIES: &[Entry] = &[
         title: "The real-time vCPU used up its share of each second",
         signs: &[Sign(Throttled, Terms(&[Term::RtThrottling]), Any)],
         remedies: &[
-            remedy("Lift the limit with `{command}`.")
+            remedy("Remove the limit with `{command}`.")
                 .sets(starvation::RT_THROTTLING)
-                .costs("A real-time task that spins can then starve its CPU's kernel workers for good."),
+                .costs("A real-time task that spins can then block its CPU's kernel workers for ever."),
             remedy("Or have the guest halt when it is idle, so that the vCPU stays below the limit.")
                 .costs("Each tick then has to wake the vCPU.")
                 .when(Condition::Test(condition::still_throttled)),
@@ -262,7 +279,7 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HostTask, Any, Terms(&[Term::HoldsLock]))],
         remedies: &[
             remedy(
-                "Stop that task, or turn off the feature that it serves. Moving it to another CPU is no help, \
+                "Stop that task, or turn off the feature that it serves. Moving it to another CPU does not help, \
                  because it holds the lock wherever it runs.",
             ),
             remedy("To see which lock it is, record lock:contention_begin with a stack trace.")
@@ -323,7 +340,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "held-back",
-        title: "The scheduler held the runnable vCPU back",
+        title: "The vCPU was ready, and the scheduler did not run it",
         signs: &[Sign(Throttled, Any, Any)],
         remedies: &[remedy("Run `kvmlat audit --cpu {cpus}` to see which limits are in force.")],
         candidates: &["rt-throttling", "fair-server", "cpu-quota"],

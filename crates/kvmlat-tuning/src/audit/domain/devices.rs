@@ -23,7 +23,7 @@ pub const RULES: &[Rule] = &[
     Rule {
         id: "timers",
         read: timers,
-        why: "Each reading of the HPET is an exit to QEMU. A PIT that makes up for lost ticks turns AMD's AVIC off.",
+        why: "Each reading of the HPET is an exit to QEMU. A PIT that repeats lost ticks turns AMD's AVIC off.",
         cost: RESTART,
     },
     Rule {
@@ -67,11 +67,7 @@ fn timers(domain: &Domain) -> Finding {
     let discards = timer("pit").is_some_and(|timer| timer.attribute("tickpolicy") == Some("discard"));
     let faults = [
         (!is_absent("hpet"), "It has an HPET.", "`<timer name='hpet' present='no'/>`"),
-        (
-            !is_absent("pit") && !discards,
-            "Its PIT makes up for lost ticks.",
-            "`<timer name='pit' tickpolicy='discard'/>`",
-        ),
+        (!is_absent("pit") && !discards, "Its PIT repeats lost ticks.", "`<timer name='pit' tickpolicy='discard'/>`"),
     ];
     let found = faults.into_iter().filter(|&(is_fault, ..)| is_fault && domain.is_x86());
     let (messages, elements): (Vec<_>, Vec<_>) = found.map(|(_, message, element)| (message, element)).unzip();

@@ -48,7 +48,7 @@ fn pinning(domain: &Domain) -> Finding {
             .fix("In `<cputune>`, give each a `<vcpupin>` whose cpuset is one isolated CPU, and no other vCPU's.");
     }
     if domain.real_time_cpus().contains(&0) {
-        return warn(format!("A real-time vCPU is on CPU 0, which always works for the host: {now}."))
+        return warn(format!("A real-time vCPU is on CPU 0, which the host always uses: {now}."))
             .fix("Pin it to an isolated CPU.");
     }
     ok(format!("Pinned: {now}."))
@@ -77,13 +77,16 @@ fn priority(domain: &Domain) -> Finding {
     let element = |vcpus: &str| format!("`<vcpusched vcpus='{vcpus}' scheduler='fifo' priority='1'/>`");
     let highest = with(|priority| priority == Some(99));
     if !highest.is_empty() {
-        return warn(format!("These vCPUs have priority 99, which no thread of the kernel can outrank: {highest}."))
-            .fix(format!("Write {}.", element(&highest)));
+        return warn(format!(
+            "These vCPUs have priority 99, so no thread of the kernel can run before them: {highest}."
+        ))
+        .fix(format!("Write {}.", element(&highest)));
     }
     match with(|priority| priority.is_none()) {
         ordinary if ordinary.is_empty() => ok("The real-time vCPUs have a real-time priority."),
         ordinary => warn(format!("These vCPUs are ordinary tasks: {ordinary}.")).fix(format!(
-            "First run `kvmlat audit` on the host, and meet the conditions that it gives for vcpu-priority. Then add {} \
+            "First run `kvmlat audit` on the host, and meet the conditions that it gives for vcpu-priority. Then add \
+             {} \
              to `<cputune>`.",
             element(&ordinary)
         )),

@@ -16,12 +16,12 @@ pub const SETTINGS: &[Setting] = &[
         "None, unless the corrected option has one.",
     )
     .shows_on_boot_line(),
-    setting("no-effect-options", no_effect, "An option that does nothing passes for tuning that was done.", "None.")
+    setting("no-effect-options", no_effect, "An option that does nothing looks like tuning that was done.", "None.")
         .shows_on_boot_line(),
     setting(
         "costly-options",
         costly,
-        "Tuning guides list these without their price.",
+        "Tuning guides list these options, and leave out what they cost.",
         "A reboot. Measure before and after, since some of them do help.",
     )
     .shows_on_boot_line(),
@@ -224,7 +224,7 @@ fn costly(subject: &Subject) -> Outcome {
     let line = subject.cmdline()?;
     let found = line.0.iter().filter_map(|option| price(option).map(|(cost, fix)| (format!("{option} {cost}."), fix)));
     let (costs, fixes): (Vec<_>, Vec<_>) = distinct(found).into_iter().unzip();
-    Ok(if costs.is_empty() { ok("No option has a hidden price.") } else { warn(costs.join(" ")).fix(fixes.join(" ")) })
+    Ok(if costs.is_empty() { ok("No option has a hidden cost.") } else { warn(costs.join(" ")).fix(fixes.join(" ")) })
 }
 
 fn mitigations(subject: &Subject) -> Outcome {

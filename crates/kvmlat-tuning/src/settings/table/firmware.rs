@@ -11,7 +11,8 @@ pub const SETTINGS: &[Setting] = &[
     setting(
         "smt",
         smt,
-        "Hardware threads of one core share its pipeline and caches, so a busy sibling slows the guest unseen.",
+        "Hardware threads of one core share its pipeline and caches, so a busy sibling slows the guest, and no trace \
+         shows it.",
         "The host loses the sibling for other work.",
     ),
     setting(
@@ -59,7 +60,7 @@ fn smt(subject: &Subject) -> Outcome {
     Ok(match busy.as_slice() {
         // It cannot go offline, and keeps its tick.
         _ if busy.contains(&0) => {
-            shared.fix("CPU 0 always works for the host. Give the guest another core, or turn SMT off in the firmware.")
+            shared.fix("The host always uses CPU 0. Give the guest another core, or turn SMT off in the firmware.")
         }
         _ if busy.iter().any(|cpu| pinned.contains(cpu)) => {
             shared.fix("A vCPU is pinned there. Give each real-time vCPU a core of its own, and isolate its sibling.")
@@ -149,7 +150,7 @@ fn c_states(subject: &Subject) -> Outcome {
     // The guest's own MWAIT picks the state, and the host's cpuidle never runs.
     let given = if subject.vm.is_some_and(|vm| vm.cpu_pm) { "With" } else { "If QEMU kept" };
     let finding =
-        warn(format!("{given} cpu-pm=on, the guest picks the idle state, and no limit on the host binds it."))
+        warn(format!("{given} cpu-pm=on, the guest picks the idle state, and the host's limits do not apply."))
             .fix(
                 "Boot the guest with `intel_idle.max_cstate=1 processor.max_cstate=1`, or turn deep C-states off \
                  in the firmware.",

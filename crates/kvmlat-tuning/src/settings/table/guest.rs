@@ -18,8 +18,8 @@ fn whereabouts<'a>(vcpus: impl Iterator<Item = &'a VcpuThread>) -> String {
 pub const VCPU_PINNING: Setting = setting(
     "vcpu-pinning",
     pinning,
-    "A vCPU that wanders meets the host's other work. Isolated CPUs are not balanced, so vCPUs that are given a \
-         range pile up on its first CPU.",
+    "A vCPU that moves between CPUs meets the host's other work. If vCPUs get a range of isolated CPUs, they all stay \
+     on its first CPU.",
     "It takes one host CPU for each real-time vCPU.",
 );
 
@@ -88,7 +88,7 @@ pub const EMULATOR_THREADS: Setting = setting(
     "emulator-threads",
     emulator_threads,
     "The VMM's main, I/O and vhost threads run for up to milliseconds whenever the guest does I/O.",
-    "The other CPUs carry the guest's I/O.",
+    "The other CPUs handle the guest's I/O.",
 );
 
 fn emulator_threads(subject: &Subject) -> Outcome {

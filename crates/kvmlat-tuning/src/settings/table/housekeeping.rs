@@ -56,7 +56,7 @@ pub const WORKQUEUES: Setting = setting(
     "workqueues",
     workqueues,
     "Unbound kernel work runs on any CPU in its mask. No mask moves per-CPU workers.",
-    "The other CPUs carry that work.",
+    "The other CPUs handle that work.",
 )
 .shown_by(|subject| {
     let cpus = subject.mask(paths::WORKQUEUE_CPUS).ok()?;
@@ -81,8 +81,8 @@ fn workqueues(subject: &Subject) -> Outcome {
 pub const STAT_INTERVAL: Setting = setting(
     "vmstat",
     vmstat,
-    "A kernel worker folds each CPU's memory statistics at this interval.",
-    "Memory statistics go stale, and each run takes as long as before.",
+    "A kernel worker updates each CPU's memory statistics at this interval.",
+    "Memory statistics get older, and each run takes as long as before.",
 )
 .good_file(paths::STAT_INTERVAL, "120");
 
@@ -96,10 +96,10 @@ fn vmstat(subject: &Subject) -> Outcome {
     let is_spared = subject.host.has(Feature::VmstatSparesIsolatedCpus) == Some(true)
         && subject.outside(&cpus_spared_vmstat(subject)).is_empty();
     if is_spared && !subject.is_seen_in_trace {
-        return Ok(moot("This kernel spares isolated CPUs the work."));
+        return Ok(moot("This kernel does not run that work on isolated CPUs."));
     }
     let seconds = subject.number(paths::STAT_INTERVAL)?;
-    let message = format!("Memory statistics are folded every {seconds} s.");
+    let message = format!("Memory statistics are updated every {seconds} s.");
     Ok(if seconds >= 120 { ok(message) } else { STAT_INTERVAL.mend(warn(message)) })
 }
 
@@ -141,7 +141,7 @@ pub const KSM: Setting = setting(
     "ksm",
     ksm,
     "KSM write-protects the guest's pages, so that the next write to each one faults.",
-    "Merged pages stay so until they are written, and then take memory for good.",
+    "Merged pages stay so until they are written, and then the host needs more memory.",
 )
 .if_absent("This kernel has no KSM.")
 .good_file(paths::KSM, "0")

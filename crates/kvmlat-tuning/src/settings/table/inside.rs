@@ -71,7 +71,7 @@ fn clocksource(subject: &Subject) -> Outcome {
     let offered = subject.host.text(paths::CLOCKSOURCES).unwrap_or_default();
     Ok(match ["tsc", "kvm-clock"].into_iter().find(|name| offered.split(' ').any(|one| one == *name)) {
         Some(name) => fail(message).write([paths::CLOCKSOURCE], name).by_hand(),
-        None => fail(message).fix("Neither tsc nor kvm-clock is on offer. Start QEMU with `-cpu host`."),
+        None => fail(message).fix("Neither tsc nor kvm-clock is available. Start QEMU with `-cpu host`."),
     })
 }
 
@@ -131,9 +131,9 @@ fn isolation(subject: &Subject) -> Outcome {
     let isolated = host.isolated().ok_or_else(|| subject.unread(paths::ISOLATED))?;
     let left = subject.outside(&isolated);
     if left.is_empty() {
-        return Ok(ok(format!("The scheduler leaves {} alone.", subject.cpus_in_words())));
+        return Ok(ok(format!("The scheduler puts no tasks on {}.", subject.cpus_in_words())));
     }
-    let finding = warn(format!("The scheduler balances load onto {}.", subject.words(&left)));
+    let finding = warn(format!("The scheduler may put tasks on {}.", subject.words(&left)));
     if left.contains(&0) {
         return Ok(finding.fix("CPU 0 always does housekeeping; run the real-time thread on another."));
     }

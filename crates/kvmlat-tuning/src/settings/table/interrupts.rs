@@ -84,7 +84,7 @@ fn irqs(subject: &Subject) -> Outcome {
     let first = here.iter().chain(&might).next().map_or(0, |irq| irq.irq);
     let others = format_cpu_list(&subject.host_cpus()?);
     Ok(fault(!here.is_empty(), sentences.join(" "))
-        .fix(format!("`echo {others} > {}`, and likewise for any other.", paths::irq_affinity(first)))
+        .fix(format!("`echo {others} > {}`, and do the same for the others.", paths::irq_affinity(first)))
         .actions([Action::MoveIrqs { required: here.iter().chain(&might).map(|irq| irq.irq).collect() }])
         .withheld_if(subject.no_room()))
 }

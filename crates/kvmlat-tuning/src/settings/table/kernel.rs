@@ -93,8 +93,8 @@ fn isolation(subject: &Subject) -> Outcome {
     subject.require_cpus()?;
     let isolated = subject.host.isolated().ok_or_else(|| subject.unread(paths::ISOLATED))?;
     Ok(match missing(subject, &isolated) {
-        None => ok(format!("The scheduler leaves {} alone.", subject.cpus_in_words())),
-        Some(cpus) => isolate(subject, fail(format!("The scheduler balances load onto {cpus}."))),
+        None => ok(format!("The scheduler puts no tasks on {}.", subject.cpus_in_words())),
+        Some(cpus) => isolate(subject, fail(format!("The scheduler may put tasks on {cpus}."))),
     })
 }
 
@@ -123,7 +123,7 @@ pub const NOHZ_FULL: Setting = setting(
     "nohz-full",
     nohz_full,
     "The host's tick interrupts the guest up to a thousand times a second.",
-    "nohz_full needs a reboot, and makes each exit slightly dearer.",
+    "nohz_full needs a reboot, and makes each exit slightly slower.",
 )
 .shows_on_boot_line()
 .shown_by(|subject| Some(shown_cpus("nohz_full CPUs", &subject.host.tickless()?)));

@@ -26,7 +26,7 @@ fn at_boot(path: &str, value: &str) -> String {
 pub const TIMER_ADVANCE: Setting = setting(
     "timer-advance",
     timer_advance,
-    "KVM starts the guest's timer early to hide the entry, and spins away any excess with interrupts off.",
+    "KVM starts the guest's timer early to hide the entry, and waits with interrupts off if it was too early.",
     "The VM must be restarted.",
 );
 
@@ -116,7 +116,7 @@ fn apicv(subject: &Subject) -> Outcome {
 pub const KVMCLOCK_SYNC: Setting = setting(
     "kvmclock-sync",
     kvmclock_sync,
-    "Every five minutes KVM calls each vCPU out to refresh its clock.",
+    "Every five minutes KVM interrupts each vCPU to refresh its clock.",
     "kvm-clock no longer follows the host's NTP corrections, so the guest needs its own.",
 )
 .good_boot_option("kvm.kvmclock_periodic_sync=0")

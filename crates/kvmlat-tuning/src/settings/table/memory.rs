@@ -11,7 +11,7 @@ use crate::settings::placement::situation;
 use crate::settings::setting::{Setting, setting};
 use crate::settings::subject::{Subject, Unread};
 
-const RESTART: &str = "The VM must be restarted, and all its memory is taken from the host for good.";
+const RESTART: &str = "The VM must be restarted, and all its memory is no longer available to the host.";
 
 pub const SETTINGS: &[Setting] = &[
     setting(
@@ -50,7 +50,7 @@ fn single_overcommit(subject: &Subject, vm: &RunningVm, finding: Finding) -> Fin
 
 fn memory<'a>(subject: &Subject<'a>) -> Result<(VmMemory, &'a RunningVm), Unread> {
     let vm = subject.vm()?;
-    Ok((vm.memory.ok_or_else(|| Unread::Because("Its memory could not be looked at.".into()))?, vm))
+    Ok((vm.memory.ok_or_else(|| Unread::Because("Its memory settings could not be read.".into()))?, vm))
 }
 
 /// The fix is to start the VM with `option`, in the words of whatever starts it.
@@ -104,8 +104,9 @@ pub const HUGE_PAGES: Setting =
 
 fn huge_pages(subject: &Subject) -> Outcome {
     let (memory, vm) = memory(subject)?;
-    Ok(match memory.huge_pages {
-        true => ok("Its memory is on hugetlbfs."),
-        false => start_with(vm, VmmOption::HugePages, warn("Its memory is not on hugetlbfs.")),
-    })
+    if memory.huge_pages {
+        return Ok(ok("Its memory is on hugetlbfs."));
+    }
+    let finding = start_with(vm, VmmOption::HugePages, warn("Its memory is not on hugetlbfs."));
+    Ok(finding.fix("The VM then starts only if the host has enough free huge pages."))
 }

@@ -160,12 +160,22 @@ fn priority(subject: &Subject) -> Outcome {
         return Ok(ok(now + "."));
     };
     let situation = Situation { priority: Some(0), ..situation(subject) };
-    let likewise = if ordinary.len() > 1 { ", and likewise for the others" } else { "" };
+    let actions = [kernel_threads_first(&situation), ordinary.iter().map(to_priority_1).collect()].concat();
+    let commands: Vec<_> = actions.iter().filter_map(Action::command).collect();
     Ok(warn(now + ".")
-        .fix(format!("`chrt -f -p 1 {}`{likewise}.", first.tid))
+        .fix(format!("`{}`.", commands.join("; ")))
         .fix(format!("In libvirt: `<vcpusched vcpus='{}' scheduler='fifo' priority='1'/>`.", first.index))
-        .actions(ordinary.iter().map(to_priority_1))
+        .actions(actions)
         .after(situation.obstacles(Change::RealTimeVcpu)))
+}
+
+/// Puts the kernel's threads above the priority 1 that the ordinary vCPUs of `situation` are about to get.
+/// For a vCPU that may never sleep, that is a precondition and no part of the remedy.
+pub fn kernel_threads_first(situation: &Situation) -> Vec<Action> {
+    if situation.priority != Some(0) || situation.sleeps != Some(true) {
+        return Vec::new();
+    }
+    situation.outranked_threads().into_iter().flatten().map(|task| Action::fifo(task.pid, task.tid, 2)).collect()
 }
 
 fn starvation_guard(subject: &Subject) -> Outcome {

@@ -80,7 +80,7 @@ fn move_away(subject: &Subject, finding: Finding, tasks: &[Task]) -> Outcome {
 pub const TASKS: Setting = setting(
     "tasks",
     tasks,
-    "Another task on the CPU can hold the vCPU up for a time slice, and keeps the host's tick running.",
+    "Another task on the CPU can delay the vCPU for a time slice, and keeps the host's tick running.",
     "Those tasks compete for the other CPUs.",
 );
 
@@ -112,7 +112,7 @@ fn rt_tasks(subject: &Subject) -> Outcome {
                 "Kernel workers of {} have a real-time priority: {names}.",
                 subject.cpus_in_words()
             ))
-            .fix(format!("`chrt -o -p 0 {}`, and likewise for any other.", first.tid))
+            .fix(format!("`chrt -o -p 0 {}`, and do the same for the others.", first.tid))
             .actions(workers.iter().map(|task| Action::SetPriority {
                 pid: task.pid,
                 tid: task.tid,

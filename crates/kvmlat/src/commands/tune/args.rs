@@ -1,9 +1,9 @@
 //! The flags of `kvmlat tune`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use kvmlat_host::{format_cpu_list, parse_cpu_list};
+use kvmlat_host::{find_vms, format_cpu_list, parse_cpu_list};
 use kvmlat_units::parse_duration;
 
 use crate::budget::BudgetArgs;
@@ -75,11 +75,23 @@ pub struct Args {
 }
 
 impl Args {
+    /// Where the host's files are.
+    pub fn root(&self) -> &Path {
+        self.root.as_deref().unwrap_or(Path::new("/"))
+    }
+
+    /// Whether a vCPU may run on `cpus`. Until one is pinned there, the recorder must follow the guest where it is.
+    fn is_guest_on(&self, cpus: &[u32]) -> bool {
+        let mut vms = find_vms(self.root());
+        vms.retain(|vm| self.guest.as_ref().is_none_or(|name| *name == vm.name));
+        vms.iter().flat_map(|vm| &vm.vcpus).any(|vcpu| vcpu.allowed_cpus.iter().any(|cpu| cpus.contains(cpu)))
+    }
+
     /// What `kvmlat record` needs for one run, beside its directory.
     pub fn record_arguments(&self) -> Vec<OsString> {
         let values = [
             ("--guest", self.guest.clone()),
-            ("--cpu", self.cpu.as_deref().map(format_cpu_list)),
+            ("--cpu", self.cpu.as_deref().filter(|cpus| self.is_guest_on(cpus)).map(format_cpu_list)),
             ("--duration", self.duration.map(|ns| format!("{ns}ns"))),
         ];
         let given = values.into_iter().filter_map(|(flag, value)| Some(format!("{flag}={}", value?).into()));

@@ -87,7 +87,7 @@ impl Bench for Recorder<'_> {
     }
 
     fn snapshot(&mut self) -> Snapshot {
-        Snapshot::capture(self.args.root.as_deref().unwrap_or(Path::new("/")), &self.focus)
+        Snapshot::capture(self.args.root(), &self.focus)
     }
 
     fn approve(&mut self, plan: &[Step]) -> Result<bool> {

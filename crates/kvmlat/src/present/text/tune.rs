@@ -37,7 +37,8 @@ pub fn commands(step: &Step) -> String {
 pub fn verdict(trial: &Trial) -> String {
     match &trial.verdict {
         Verdict::Kept(reason) => format!("Kept. {reason}"),
-        Verdict::Rejected(reason) => format!("Rejected, and taken back. {reason}"),
+        Verdict::OnTrial(reason) => format!("It stays for now, because other steps need it. {reason}"),
+        Verdict::Rejected(reason) => format!("Rejected, and undone. {reason}"),
     }
 }
 
@@ -56,12 +57,13 @@ pub fn plan(steps: &[Step]) -> String {
         );
         page.paragraph("    Change   ", &commands(step));
         if !step.cost.is_empty() {
-            page.paragraph("    Cost     ", step.cost);
+            page.paragraph("    Cost     ", &step.cost);
         }
     }
     page.paragraph(
         "",
-        "Each step is measured, and taken back unless it gains beyond noise. One whose cause has gone is skipped.",
+        "Each step is measured, and undone unless the gain is larger than chance. A step is skipped if its cause has \
+         gone.",
     );
     page.finish() + "\n"
 }
@@ -88,7 +90,7 @@ pub fn no_plan(ending: &Ending, budget: &Budget) -> String {
 
 /// The table of `compare`.
 pub fn table(rows: &[JudgedRun]) -> String {
-    lay_out(&compare::document(rows))
+    lay_out(&compare::latencies(rows))
 }
 
 /// The answer, the table, each step, and what is left to the user.
@@ -107,9 +109,9 @@ pub fn summary(summary: &Summary) -> String {
                 worst(best)
             ),
             if is_kept {
-                "The changes are in force until a reboot, or `kvmlat tune --undo`."
+                "The changes stay until a reboot, or `kvmlat tune --undo`."
             } else {
-                "Every setting is as it was again."
+                "Every setting is restored."
             },
         ),
     };

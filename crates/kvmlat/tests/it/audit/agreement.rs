@@ -15,7 +15,7 @@ use super::rules::SPOILT;
 const CASES: [&str; 10] = ["ch", "ksm", "kubevirt", "libvirt", "nx", "oc", "rt", "stock", "stock61", "two"];
 /// The audit passes these for a guest that should be exempt. A trace that shows their work outweighs that.
 const EXEMPTIONS: [(&str, &str); 3] =
-    [("vmstat", "spares isolated CPUs"), ("ksm", "cannot merge this guest's"), ("thp", "does not touch a guest")];
+    [("vmstat", "does not run that work"), ("ksm", "cannot merge this guest's"), ("thp", "does not touch a guest")];
 /// The advice words these for both vendors, or gives another way to the same end.
 const PARAPHRASED: [&str; 5] = ["apicv", "pause-loop-exits", "irqbalance", "cpu-quota", "memory-huge-pages"];
 
@@ -144,7 +144,7 @@ fn following_the_advice_on_a_posted_timer_leaves_the_audit_content() {
 fn a_remedy_that_would_change_nothing_is_not_advised() {
     let host = FakeHost::tuned();
     host.set("~/machinecheck/machinecheck0/check_interval", "300").set("~/machinecheck/machinecheck0/ignore_ce", "1");
-    assert!(advice("mce-polling", &host).starts_with("The usual remedy is already in force."));
+    assert!(advice("mce-polling", &host).starts_with("The usual remedy is already applied."));
     host.set("/proc/cpuinfo", "vmx flags\t: ept vapic").set("/sys/module/kvm_intel/parameters/enable_apicv", "N");
     assert!(advice("apicv", &host).starts_with("The CPU or its firmware offers neither APICv nor AVIC."));
 }

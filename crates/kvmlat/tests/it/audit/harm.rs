@@ -51,16 +51,14 @@ fn on_a_cpu_that_is_set_aside_a_sleeping_vcpu_gets_its_priority_and_loses_the_gu
 
 #[test]
 fn one_missing_precondition_keeps_the_priority_and_the_last_guard_as_they_are() {
-    let cases: [(&str, Spoil); 9] = [
+    let cases: [(&str, Spoil); 7] = [
         ("isolcpus=", |h| h.set("~/cpu/isolated", "")),
         ("isolcpus=", |h| h.remove("~/cpu/isolated")),
-        ("rcu_nocbs=4", |h| h.set("~/cpu/nohz_full", "")),
         ("CPU to itself", |h| h.task(9, 9, "stray", "4", OTHER)),
         ("CPU to itself", |h| h.task(700, 701, "CPU 0/KVM", "4-5", OTHER)),
         ("CPU to itself", |h| h.task(700, 702, "worker", "4", OTHER)),
         ("CPU to itself", |h| h.task(800, 801, "CPU 0/KVM", "4", OTHER)),
         ("CPU to itself", |h| h.remove_dir("/proc/1")),
-        ("lower priority than rcuc/4", |h| h.bound_task(9, "rcuc/4", "4", fifo(1))),
     ];
     for (first_step, spoil) in cases {
         let host = guarded();
@@ -69,6 +67,19 @@ fn one_missing_precondition_keeps_the_priority_and_the_last_guard_as_they_are() 
             assert_withheld(&host, id, first_step);
         }
     }
+}
+
+#[test]
+fn a_sleeping_vcpu_is_raised_after_the_kernels_threads_and_keeps_its_guards() {
+    let host = guarded();
+    host.set("~/cpu/nohz_full", "").bound_task(9, "rcuc/4", "4", fifo(1));
+    let script = host.audit().fix_script();
+    assert!(steps(&script).ends_with(&["fifo 9 9 2", "fifo 700 701 1"]), "{script}");
+    for id in ["fair-server", "rt-throttling"] {
+        assert_withheld(&host, id, "rcu_nocbs=4");
+        assert_withheld(&host, id, "lower priority than rcuc/4");
+    }
+    assert_withheld(host.busy(700, 701, 99), "vcpu-priority", "lower priority than rcuc/4");
 }
 
 #[test]
@@ -157,7 +168,7 @@ fn ksm_is_never_unmerged_and_is_stopped_only_with_memory_to_spare() {
 fn what_no_undo_can_make_good_is_left_as_a_comment() {
     let hpet: Spoil = |h| h.set("~/clocksource/clocksource0/current_clocksource", "hpet");
     let cases: [(&str, &str, Spoil); 7] = [
-        ("mce-polling", "no undo", |h| h.set("~/machinecheck/machinecheck0/check_interval", "300")),
+        ("mce-polling", "undo cannot", |h| h.set("~/machinecheck/machinecheck0/check_interval", "300")),
         ("clocksource", "constant_tsc", hpet),
         ("clocksource", "migrated", |h| h.set("~/clocksource/clocksource0/current_clocksource", "kvm-clock")),
         ("frequency", "could not restore", |h| h.set("~/cpu/cpu4/cpufreq/scaling_governor", "userspace")),

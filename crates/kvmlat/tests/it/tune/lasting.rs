@@ -18,6 +18,7 @@ fn written() -> TempDir {
     let mut host = Manifest::load(&repo("traces/intel-kworker")).unwrap().unwrap().host.unwrap();
     host.files.insert(paths::TUNED_PROFILE.into(), "latency-performance".into());
     host.irqs = Some(vec![Irq { irq: 30, name: "eth0 $(x)".into(), ..Irq::default() }]);
+    let rcuc = host.tasks.iter().flatten().find(|task| task.name == "rcuc/1").unwrap().tid;
     host.vms[0].name = "a<b>".into();
     let thread = |tid, name: &str| Thread { pid: tid, tid, started: 0, name: name.into() };
     let file = |path: &str, value: &str| Edit::File { path: path.into(), value: value.into() };
@@ -26,6 +27,7 @@ fn written() -> TempDir {
         file(paths::KSM, "0"),
         file(&paths::irq_affinity(30), "0"),
         Edit::Priority { thread: thread(46, "kworker/1:0H"), policy: Policy::Other, priority: 0 },
+        Edit::Priority { thread: thread(rcuc, "rcuc/1"), policy: Policy::Fifo, priority: 2 },
         Edit::Affinity { thread: thread(900, "backup.sh"), cpus: vec![0, 2] },
         Edit::Affinity { thread: thread(901, "${f:exec:x}"), cpus: vec![0] },
     ];
@@ -45,10 +47,9 @@ fn threads_and_interrupts_are_found_by_name_and_no_name_becomes_code() {
     let read = |name| fs::read_to_string(directory.path().join(name)).unwrap();
     let profile = read("tuned/kvmlat/tuned.conf");
     assert!(profile.contains("include = latency-performance") && !profile.contains("exec"), "{profile}");
-    assert!(
-        profile.contains(r"= 0:o:0:*:^\[kworker/1:") && profile.contains(r"0:*:0:5:^\[?(\S*/)?backup\.sh\b"),
-        "{profile}"
-    );
+    for rule in [r"= 0:o:0:*:^\[kworker/1:", r"= 0:f:2:*:^\[rcuc/1\]", "= 0:*:0:5:^"] {
+        assert!(profile.contains(rule), "{profile}");
+    }
     assert!(read("tuned/kvmlat/script.sh").contains("/proc/irq/*/'eth0 $(x)'; do echo 0 >"));
     assert!(read("sysctl.conf").ends_with("\nkernel.timer_migration = 0\n"));
     assert!(read("domain.xml").contains("<vcpusched vcpus='0' scheduler='fifo' priority='50'/>"));
@@ -67,8 +68,10 @@ fn unpack(package: &str, into: &Path) {
     succeed(Command::new("sh").args(["-c", script, "sh", package]).current_dir(into));
 }
 
-/// Reads the profile as the daemon does, and applies nothing.
+/// Reads the profile as the daemon does, matches its rules against command lines as the scheduler plug-in does, and
+/// applies nothing.
 const LOAD_PROFILE: &str = "
+import re, sys
 from tuned import profiles
 from tuned.profiles.variables import Variables
 from tuned.utils.global_config import GlobalConfig
@@ -78,6 +81,11 @@ profile = profiles.Loader(locator, profiles.Factory(), profiles.Merger(), config
 for unit in profile.units.values():
     for key, value in unit.options.items():
         print(unit.type, key, value)
+        if key.startswith('group.'):
+            *settings, pattern = value.split(':', 4)
+            for line in sys.argv[1:]:
+                if re.search(pattern, line):
+                    print('matched', line, 'with', *settings)
 ";
 
 #[test]
@@ -91,12 +99,22 @@ fn tuned_loads_the_profile_and_libvirts_schema_accepts_the_domain() {
 
     unpack("tuned", here);
     let mut python = Command::new("python3");
-    let loaded =
-        succeed(python.args(["-c", LOAD_PROFILE]).env("PYTHONPATH", "usr/lib/python3/dist-packages").current_dir(here));
+    python.args(["-c", LOAD_PROFILE]).env("PYTHONPATH", "usr/lib/python3/dist-packages").current_dir(here);
+    python.args(["[kworker/1:2H-events]", "[rcuc/1]", "/usr/bin/backup.sh --all", "/bin/sh -e ./backup.sh"]);
+    python.args(["[kworker/10:0]", "[rcuc/12]", "vi backup.sh", "backup.sh.old"]);
+    let loaded = succeed(&mut python);
+    let mut matched: Vec<_> = loaded.lines().filter_map(|line| line.strip_prefix("matched ")).collect();
+    matched.sort_unstable();
+    let wanted = [
+        "/bin/sh -e ./backup.sh with 0 * 0 5",
+        "/usr/bin/backup.sh --all with 0 * 0 5",
+        "[kworker/1:2H-events] with 0 o 0 *",
+        "[rcuc/1] with 0 f 2 *",
+    ];
+    assert_eq!(matched, wanted);
     let expected = [
         "sysctl kernel.timer_migration 0",
         "sysfs /sys/kernel/mm/ksm/run 0",
-        r"0:o:0:*:^\[kworker/1:",
         "tuned/kvmlat/script.sh",
         "cpu governor performance",
     ];

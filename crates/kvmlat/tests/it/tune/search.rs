@@ -10,12 +10,13 @@ use kvmlat_host::manifest::Manifest;
 use kvmlat_tune::{Bench, Edit, Ending, Host, Journal, Search, Step, Trial};
 use tempfile::TempDir;
 
-use super::threads::{LOWERED, RESTORED, add_kworkers, calls, write_chrt, write_kworker};
+use super::threads::{LOWERED, RESTORED, add_kworkers, calls, write_chrt, write_kworker, write_thread};
 use crate::support::{repo, report};
 
 struct Replay {
     runs: std::vec::IntoIter<&'static str>,
     agrees: bool,
+    snapshot: Snapshot,
 }
 
 impl Bench for Replay {
@@ -25,7 +26,7 @@ impl Bench for Replay {
     }
 
     fn snapshot(&mut self) -> Snapshot {
-        Manifest::load(&repo("traces/intel-kworker")).unwrap().unwrap().host.unwrap()
+        self.snapshot.clone()
     }
 
     fn approve(&mut self, _: &[Step]) -> Result<bool> {
@@ -46,9 +47,17 @@ fn imitation() -> (TempDir, Host) {
     (root, host)
 }
 
+fn recorded_host() -> Snapshot {
+    Manifest::load(&repo("traces/intel-kworker")).unwrap().unwrap().host.unwrap()
+}
+
 /// Searches from the run with the kworker, and then ends as if it were killed.
 fn search(host: &Host, later_runs: &[&'static str], agrees: bool) -> (Result<Ending>, Vec<bool>) {
-    let mut bench = Replay { runs: [&["intel-kworker"], later_runs].concat().into_iter(), agrees };
+    search_on(recorded_host(), host, later_runs, agrees)
+}
+
+fn search_on(snapshot: Snapshot, host: &Host, runs: &[&'static str], agrees: bool) -> (Result<Ending>, Vec<bool>) {
+    let mut bench = Replay { runs: [&["intel-kworker"], runs].concat().into_iter(), agrees, snapshot };
     let mut search = Search::start(&mut bench).unwrap();
     let ending = search.run(&mut bench, host, &mut Journal::begin(host).unwrap(), &Budget::default());
     (ending, search.trials.iter().map(Trial::is_kept).collect())
@@ -72,6 +81,24 @@ fn a_step_that_does_not_help_is_taken_back_at_once_and_a_declined_one_is_never_m
     let (ending, kept) = search(&host, &["intel-kworker"], true);
     assert_eq!((ending.unwrap(), kept), (Ending::NothingLeft, vec![false]));
     assert_eq!(calls(root.path()), [LOWERED, RESTORED].concat());
+}
+
+#[test]
+fn pinning_that_gains_nothing_by_itself_stays_only_if_a_later_step_helps() {
+    let mut unpinned = recorded_host();
+    let vm = &mut unpinned.vms[0];
+    vm.vcpus[0].allowed_cpus = vec![1, 2];
+    let (pid, tid) = (vm.pid, vm.vcpus[0].tid);
+    let outcome = |last_run| {
+        let (root, host) = imitation();
+        write_thread(root.path(), [pid, tid], 5, "CPU 0/KVM", "1-2");
+        fs::copy(root.path().join("bin/chrt"), root.path().join("bin/taskset")).unwrap();
+        let (ending, kept) = search_on(unpinned.clone(), &host, &["intel-kworker", last_run], true);
+        (ending.unwrap(), kept, fs::read_to_string(root.path().join("bin/taskset.log")).unwrap())
+    };
+    assert_eq!(outcome("intel-quiet"), (Ending::Met, vec![true, true], format!("-pc 1 {tid}\n")));
+    let undone = format!("-pc 1 {tid}\n-pc 1-2 {tid}\n");
+    assert_eq!(outcome("intel-kworker"), (Ending::NothingLeft, vec![false, false], undone));
 }
 
 #[test]

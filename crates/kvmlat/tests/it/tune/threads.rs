@@ -18,11 +18,16 @@ pub fn add_kworkers(root: &Path) {
 
 /// A kworker of CPU 1 at SCHED_FIFO 99.
 pub fn write_kworker(root: &Path, tid: i32, started: u64) {
-    let directory = root.join(format!("proc/{tid}/task/{tid}"));
+    write_thread(root, [tid, tid], started, "kworker/1:1H", "1");
+}
+
+/// A thread at SCHED_FIFO 99.
+pub fn write_thread(root: &Path, [pid, tid]: [i32; 2], started: u64, name: &str, cpus: &str) {
+    let directory = root.join(format!("proc/{pid}/task/{tid}"));
     fs::create_dir_all(&directory).unwrap();
     let fields = format!("S 2 0 0 0 0 {}{} {started}{} 1 99 1", 0x0420_0000, " 0".repeat(12), " 0".repeat(16));
-    fs::write(directory.join("stat"), format!("{tid} (kworker/1:1H) {fields}")).unwrap();
-    fs::write(directory.join("status"), "Cpus_allowed_list:\t1\n").unwrap();
+    fs::write(directory.join("stat"), format!("{tid} ({name}) {fields}")).unwrap();
+    fs::write(directory.join("status"), format!("Cpus_allowed_list:\t{cpus}\n")).unwrap();
 }
 
 /// A stand-in for chrt that notes its arguments, unless the shell's `condition` fails.
