@@ -1,5 +1,6 @@
 """Writes the files from which Bochs boots the host: its configuration, its memory and its disk."""
 
+import os
 import struct
 import subprocess
 from collections.abc import Iterator
@@ -19,9 +20,11 @@ COMMON_ARGUMENTS = (
     "transparent_hugepage=never initcall_blacklist=init_kprobe_trace,load_system_certificate_list,init_ima,init_evm,"
     "jent_mod_init,i8042_init,slab_sysfs_init LAB=intel"
 )
+# What the scenario adds to the host's command line.
+SCENARIO_ARGUMENTS = os.environ.get("LAB_HOST_ARGUMENTS", "")
 HOST_ARGUMENTS = (
     "console=ttyS0,115200 loglevel=3 mitigations=off nokaslr tsc=reliable tsc_early_khz=1000000 nowatchdog "
-    f"cryptomgr.notests pci=noacpi isolcpus=1,2 irqaffinity=0 LEVEL=host {COMMON_ARGUMENTS}"
+    f"cryptomgr.notests pci=noacpi isolcpus=1,2 irqaffinity=0 {SCENARIO_ARGUMENTS} LEVEL=host {COMMON_ARGUMENTS}"
 )
 
 CONFIGURATION = f"""

@@ -25,3 +25,13 @@ record() {
     cat /proc/plant >"$into/planted-host.txt"
     guest "cat /proc/plant >$into/planted-guest.txt; cp /tmp/cyclictest.txt /tmp/workload-*.txt $into 2>/dev/null || true"
 }
+
+# record_into NAME COMMAND...: records one run into that subdirectory. The emulator sometimes stalls a recording's
+# start, so it tries twice.
+record_into() {
+    INTO=$1
+    shift
+    record --cpu 1 --buffer 4M --guest-buffer 4M -- "$@" && [ -f "/out/$INTO/trace.dat" ] && return
+    rm -rf "/out/${INTO:?}"
+    record --cpu 1 --buffer 4M --guest-buffer 4M -- "$@"
+}

@@ -44,7 +44,8 @@ class Machine:
 
     def stamp(self) -> str:
         parts = [self.cache / "bochs.stamp", self.cache / "image/stamp", Path(boot.__file__)]
-        return hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()
+        contents = [part.read_bytes() for part in parts]
+        return hashlib.sha256(b"".join([*contents, boot.HOST_ARGUMENTS.encode()])).hexdigest()
 
     def is_ready(self) -> bool:
         stamp = self.directory / "stamp"
