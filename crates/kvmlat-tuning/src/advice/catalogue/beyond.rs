@@ -91,7 +91,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "guest-path",
-        title: "The guest is slow on the way to its timer handler, or from there to the thread",
+        title: "The guest is slow between its timer interrupt and the thread",
         signs: &[Sign(Guest, Any, Any)],
         remedies: &[remedy(
             "Run `rtla timerlat` in the guest to see what it does meanwhile. Tracing lengthens this path, so compare \
@@ -175,7 +175,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "very-late",
-        title: "The tick was so late that the start of its delay was no longer kept",
+        title: "The delay was too long for kvmlat to keep its start",
         signs: &[Sign(Unknown, Terms(&[Term::TooOld]), Any)],
         remedies: &[remedy(
             "Tuning seldom removes a delay of seconds. See whether the VM was paused, migrated or starved; \

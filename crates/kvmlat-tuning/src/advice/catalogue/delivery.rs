@@ -114,7 +114,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "late-kick",
-        title: "The guest's timer fires on time on another host CPU, and the vCPU is not told",
+        title: "The guest's timer fires on another host CPU, and the vCPU is told late",
         signs: &[Sign(HostIrq, Terms(&[Term::LateKick]), Terms(&[Term::RemoteTimer]))],
         remedies: &[STOP_POSTING, KEEP_TIMER],
         otherwise: "KVM should make the vCPU leave its guest at once. Try a newer host kernel.",

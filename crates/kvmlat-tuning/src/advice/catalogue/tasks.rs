@@ -113,7 +113,7 @@ pub const ENTRIES: &[Entry] = &[
     },
     Entry {
         id: "unnamed-work",
-        title: "A per-CPU kernel worker ran a function that the trace does not name",
+        title: "A per-CPU kernel worker ran an unnamed function",
         signs: &[Sign(HostTask, Kernel("kworker/#*"), UnnamedFunction)],
         remedies: &[
             DEMOTE_WORKER,
