@@ -28,6 +28,7 @@ pub use follow::{Followed, Listener, Stretch, follow, work_place};
 pub use host::affinity::Affinity;
 pub use host::agent::Address;
 pub use host::signals::Signals;
+pub use live::traces::UNFOLLOWED_SENDERS;
 pub use plan::events::parse_pattern;
 pub use plan::outcome::{Check, Outcome};
 pub use plan::prepared::Prepared;

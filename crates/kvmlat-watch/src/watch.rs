@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use kvmlat_analysis::{Analysis, pronounce};
 use kvmlat_engine::{Options, Snapshot};
 use kvmlat_model::finding::Finding;
-use kvmlat_model::report::{Report, Severity, Vm};
+use kvmlat_model::report::{Report, Series, Severity, Vm};
+use kvmlat_record::UNFOLLOWED_SENDERS;
 use tracedat::{Damage, Item};
 
 use crate::directory::{Choices, RunFile, VERSION, Writer};
@@ -241,6 +242,9 @@ impl<'a> Watch<'a> {
             }
             Some(_) => {}
         }
+        if self.lacks_device_senders(&snapshot) {
+            snapshot.findings.add(Severity::Severe, Finding::RecordingFailed { failure: UNFOLLOWED_SENDERS.into() });
+        }
         let report = match self.origin {
             Origin::Files(analysis) if ending.is_some_and(|ending| ending.failure.is_none()) => {
                 analysis.conclude(snapshot)
@@ -270,6 +274,14 @@ impl<'a> Watch<'a> {
             kept_spikes,
             kept_bytes,
         }
+    }
+
+    /// Whether a device's interrupts lead in a live run that does not follow all the CPUs that can raise them.
+    fn lacks_device_senders(&self, snapshot: &Snapshot) -> bool {
+        let is_led_by_device = |vm: &Vm| vm.headline().is_some_and(|headline| headline.series == Series::Device);
+        matches!(self.origin, Origin::Live { .. })
+            && self.options.series.is_none()
+            && snapshot.vms.iter().any(is_led_by_device)
     }
 
     /// The figures of all parts, with the time that none of them accounts for.

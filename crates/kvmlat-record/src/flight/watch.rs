@@ -12,7 +12,7 @@ use super::judge::Judge;
 use super::pulse::Pulse;
 use crate::host::clocks::{self, Moment};
 use crate::live::driver::Driver;
-use crate::live::traces::{Timebase, Traces};
+use crate::live::traces::{Timebase, Traces, UNFOLLOWED_SENDERS};
 use crate::plan::prepared::Prepared;
 use crate::request::Flight;
 use crate::trace_cmd::spool::Spools;
@@ -20,8 +20,6 @@ use crate::trace_cmd::spool::Spools;
 const PAUSE: Duration = Duration::from_secs(1);
 /// After this long with no tick to judge, the user should know.
 const SILENCE: Duration = Duration::from_secs(60);
-const UNFOLLOWED_SENDERS: &str = "a device wakes that task, and the CPUs that raise its interrupt were not watched. \
-                                  Record again with --series device";
 
 /// What ended a flight recording.
 #[derive(Debug, Clone)]

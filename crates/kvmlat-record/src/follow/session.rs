@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 
 use super::listener::Listener;
+use super::merge::Turn;
 use super::vm::{Shared, Vm, kept_for};
 use crate::host::clocks::{self, Moment};
 use crate::host::machine::{self, Machine};
@@ -79,7 +80,7 @@ pub fn follow(prepared: &Prepared, signals: &Signals, listener: &mut dyn Listene
     let shared = Shared { context, flight, guest_buffer: sizes.guest_buffer, tsc_khz, start };
     let mut stop = loop {
         match step(shared, &mut claim, &mut host, &mut vms, listener) {
-            Ok(None) => std::thread::sleep(STEP),
+            Ok(None) => {}
             Ok(Some(stop)) => break stop,
             Err(error) => break Stop::Forced(format!("an error: {error:#}")),
         }
@@ -107,7 +108,7 @@ pub fn follow(prepared: &Prepared, signals: &Signals, listener: &mut dyn Listene
     Ok(Followed { length, stopped_by: stop.describe(), failure: failure.map(|failure| failure.text), is_error })
 }
 
-/// Looks after everything once, and says whether to stop.
+/// Looks after everything once, and says whether to stop. It then rests, unless events wait.
 fn step(
     shared: Shared<'_>,
     claim: &mut Claim<'_>,
@@ -120,14 +121,18 @@ fn step(
     if host.recorder.check_alive().is_err() {
         return Ok(Some(Stop::Forced("the loss of the host's trace-cmd".into())));
     }
+    let mut is_behind = false;
     for vm in vms.iter_mut() {
-        vm.step(shared, claim, host, listener)?;
+        is_behind |= vm.step(shared, claim, host, listener)? == Turn::Behind;
     }
     host.spools.trim(|cpu| kept_for(vms.iter().map(|vm| vm.backlog(cpu)).max().unwrap_or(0), shared.flight))?;
     let elapsed = shared.start.elapsed();
     listener.progress(elapsed);
     if prepared.request.duration.is_some_and(|duration| elapsed >= duration) {
         return Ok(Some(Stop::Duration));
+    }
+    if !is_behind {
+        std::thread::sleep(STEP);
     }
     Ok(signals.first().map(Stop::Signal))
 }

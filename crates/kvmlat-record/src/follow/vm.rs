@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use tracedat::LiveLane;
 
 use super::listener::Listener;
-use super::merge::Merge;
+use super::merge::{Merge, Turn};
 use crate::host::clocks::{self, Moment};
 use crate::live::traces::Traces;
 use crate::plan::decisions::Plan;
@@ -101,25 +101,29 @@ impl Vm {
         claim: &mut Claim<'_>,
         host: &Side,
         listener: &mut dyn Listener,
-    ) -> Result<()> {
+    ) -> Result<Turn> {
         if self.tracing.is_none() {
             self.retry(shared, claim, host);
-            return Ok(());
+            return Ok(Turn::CaughtUp);
         }
         self.check(shared);
-        self.pump(shared, &host.spools, listener)?;
-        let Some(Tracing { lost_at: Some(lost_at), traces, merge, .. }) = &self.tracing else { return Ok(()) };
+        if self.pump(shared, &host.spools, listener)? == Turn::Behind {
+            return Ok(Turn::Behind);
+        }
+        let Some(Tracing { lost_at: Some(lost_at), traces, merge, .. }) = &self.tracing else {
+            return Ok(Turn::CaughtUp);
+        };
         let awaited = merge.as_ref().and_then(|merge| merge.feeder.awaited());
         if awaited.is_none_or(|lane| lane.stream == traces.watched()) || lost_at.elapsed() > CATCH_UP {
             self.abandon(shared.context.prepared, listener);
         }
-        Ok(())
+        Ok(Turn::CaughtUp)
     }
 
     /// The bytes of the host's `cpu` that must not be freed yet.
     pub fn backlog(&self, cpu: u32) -> u64 {
         match &self.tracing {
-            Some(Tracing { traces, merge, .. }) if traces.host.is_some() && traces.target.cpus.contains(&cpu) => {
+            Some(Tracing { traces, merge, .. }) if traces.follows_host_cpu(cpu) => {
                 merge.as_ref().map_or(u64::MAX, |merge| merge.feeder.backlog(LiveLane { stream: 0, cpu }))
             }
             _ => 0,
@@ -154,9 +158,15 @@ impl Vm {
         // Whatever had been read while the run lasted belongs to it.
         let until_ns = traces.instant(&merge.timebase, end).unwrap_or(by_length).max(merge.feeder.watermark());
         listener.limit(self.index, until_ns);
-        let is_lost = lost_at.is_some() || self.guest.as_ref().is_some_and(|guest| guest.error.is_some());
+        let mut is_lost = lost_at.is_some() || self.guest.as_ref().is_some_and(|guest| guest.error.is_some());
         let spools = traces.spools(host, self.guest.as_ref().map(|guest| &guest.side.spools));
-        merge.pump(&spools, !is_lost, listener)?;
+        while merge.pump(&spools, !is_lost, listener)? == Turn::Behind {
+            listener.progress(length);
+            if shared.context.signals.insisted() {
+                is_lost = true;
+                break;
+            }
+        }
         if is_lost {
             listener.limit(self.index, merge.feeder.watermark().min(until_ns));
         }
@@ -210,16 +220,19 @@ impl Vm {
         Ok(())
     }
 
-    fn pump(&mut self, shared: Shared<'_>, host: &Spools, listener: &mut dyn Listener) -> Result<()> {
+    fn pump(&mut self, shared: Shared<'_>, host: &Spools, listener: &mut dyn Listener) -> Result<Turn> {
         if let Some(guest) = &mut self.guest {
             guest.side.spools.refresh()?;
         }
         self.open_merge(shared, host, listener)?;
-        let Some(Tracing { traces, merge: Some(merge), .. }) = &mut self.tracing else { return Ok(()) };
-        merge.pump(&traces.spools(host, self.guest.as_ref().map(|guest| &guest.side.spools)), false, listener)?;
-        let Some(guest) = &mut self.guest else { return Ok(()) };
-        let stream = traces.watched();
-        guest.side.spools.trim(|cpu| kept_for(merge.feeder.backlog(LiveLane { stream, cpu }), shared.flight))
+        let Some(Tracing { traces, merge: Some(merge), .. }) = &mut self.tracing else { return Ok(Turn::CaughtUp) };
+        let spools = traces.spools(host, self.guest.as_ref().map(|guest| &guest.side.spools));
+        let turn = merge.pump(&spools, false, listener)?;
+        if let Some(guest) = &mut self.guest {
+            let stream = traces.watched();
+            guest.side.spools.trim(|cpu| kept_for(merge.feeder.backlog(LiveLane { stream, cpu }), shared.flight))?;
+        }
+        Ok(turn)
     }
 
     /// Ends a stretch where its events do.

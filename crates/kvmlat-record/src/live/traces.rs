@@ -18,6 +18,10 @@ use crate::plan::target::Target;
 use crate::trace_cmd::command::HOST_HEADERS;
 use crate::trace_cmd::spool::Spools;
 
+/// What is wrong with a run whose headline turns out to be `device`, although the user has not chosen that series.
+pub const UNFOLLOWED_SENDERS: &str = "a device wakes that task, and the CPUs that raise its interrupt were not \
+                                      watched. Start again with --series device";
+
 /// The headers of the traces, which are at least one. The host's is the first stream, and the watched one the last.
 pub struct Traces {
     pub host: Option<Arc<TraceFile>>,
@@ -74,12 +78,9 @@ impl Traces {
     pub fn lanes(&self, spools: &[&Spools]) -> Vec<LiveLane> {
         let mut lanes = Vec::new();
         if self.host.is_some() {
-            lanes.extend(self.target.cpus.iter().map(|&cpu| LiveLane { stream: 0, cpu }));
-        }
-        // A device's interrupt is raised on whichever CPU its thread or its handler runs.
-        if self.host.is_some() && self.series == Some(Series::Device) {
-            let others = spools[0].cpus.keys().filter(|cpu| !self.target.cpus.contains(cpu));
-            lanes.extend(others.map(|&cpu| LiveLane { stream: 0, cpu }));
+            let cpus =
+                self.target.cpus.iter().chain(spools[0].cpus.keys().filter(|cpu| !self.target.cpus.contains(cpu)));
+            lanes.extend(cpus.filter(|&&cpu| self.follows_host_cpu(cpu)).map(|&cpu| LiveLane { stream: 0, cpu }));
         }
         if self.guest.is_some() {
             let stream = self.watched();
@@ -87,6 +88,17 @@ impl Traces {
             lanes.extend(spools[stream].cpus.keys().copied().chain(measured).map(|cpu| LiveLane { stream, cpu }));
         }
         lanes
+    }
+
+    /// Whether the events of this host CPU are read. A device's interrupt is raised on whichever CPU its thread or its
+    /// handler runs, so that series needs them all.
+    pub fn follows_host_cpu(&self, cpu: u32) -> bool {
+        self.host.is_some() && (self.target.cpus.contains(&cpu) || self.series == Some(Series::Device))
+    }
+
+    /// Whether this is a host CPU that is followed only for the interrupts that it raises.
+    pub fn is_of_senders(&self, lane: LiveLane) -> bool {
+        self.host.is_some() && lane.stream == 0 && !self.target.cpus.contains(&lane.cpu)
     }
 
     /// Whether the ticks on this CPU of the watched trace count.

@@ -95,7 +95,7 @@ fn a_cycle_and_a_device_are_watched_with_their_task() {
 fn a_device_that_was_not_asked_for_passes_no_gate() {
     let (host, _) = Host::simulating(with_hog(Workload::DeviceWakeup, 350 * US, 50 * MS));
     let said = record(&host, "--break-at 5ms --history 60ms --max-latency 5ms --task rx", 3);
-    assert_says(&said, &["Record again with --series device"]);
+    assert_says(&said, &["Start again with --series device"]);
 }
 
 #[test]
