@@ -30,7 +30,7 @@ fuzz_target!(|bytes: &[u8]| -> Corpus {
             for spike in &vm.spikes {
                 assert_eq!(spike.parts.iter().map(|part| part.ns).sum::<i64>(), spike.latency_ns);
             }
-            analysis.stories(index, &vm.spikes);
+            analysis.tell_stories(index, &vm.spikes, &mut drop);
         }
         analysis.replay(&mut Discard);
         serde_json::to_vec(analysis.report()).unwrap();

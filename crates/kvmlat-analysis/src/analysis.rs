@@ -3,6 +3,7 @@
 //! The engine needs a calibration, which is itself a finding. So a short first pass surveys the start of the
 //! recording. The full pass checks that against everything it saw, and is repeated only if the start was misleading.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use kvmlat_engine::{Calibration, Engine, Options, Placement, Seen, Setup, Snapshot, Timing};
@@ -11,14 +12,13 @@ use kvmlat_model::rows::{Discard, Sink};
 use kvmlat_model::story::Story;
 use tracedat::{Clock, Reader, Stream, TraceFile};
 
+use crate::batches::Batches;
 use crate::conclude::conclude;
 use crate::error::Error;
 use crate::prepare::prepare;
 use crate::recording::Recording;
 use crate::replay::{AsReported, Stories};
 
-/// Events between two looks at the progress and at the sink.
-const BATCH_EVENTS: u64 = 2_048;
 /// The survey reads this many batches, which is about 100,000 events.
 const SURVEY_BATCHES: u64 = 49;
 /// A frequency is estimated from the halts in at most this many batches.
@@ -71,22 +71,18 @@ impl Files {
         let mut engine = Engine::new(&self.setup, calibration);
         let streams =
             self.streams().zip(engine.wanted()).map(|(stream, wanted)| Stream { wanted: Some(wanted), ..stream });
-        let mut reader = Reader::without_twins(streams.collect(), self.setup.options.threads);
+        let threads = self.setup.options.threads;
+        // The engine has a thread to itself, if there are two.
+        let reader = Reader::without_twins(streams.collect(), threads.saturating_sub(1).max(1));
         let total_bytes = self.recording.files().map(|file| file.data_bytes()).sum();
-        let mut events = 0_u64;
-        let seen = loop {
-            let Some(item) = reader.next() else { break Seen::Everything };
-            engine.push(&item, sink);
-            events += 1;
-            if events.is_multiple_of(BATCH_EVENTS) {
-                progress(reader.bytes_read(), total_bytes);
-                if events / BATCH_EVENTS >= batches || sink.is_done() {
-                    break Seen::TheStart;
-                }
-            }
-        };
+        let mut source = Batches::new(reader, engine.batch_decoder(), batches);
+        let seen = source.hand_out(threads > 1, &mut |batch, bytes_read| {
+            engine.push_batch(batch, sink);
+            progress(bytes_read, total_bytes);
+            if sink.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
         for stream in 0..self.clocks.len() {
-            engine.set_totals(stream, reader.totals(stream));
+            engine.set_totals(stream, source.totals(stream));
         }
         engine.finish(sink);
         (engine, seen)
@@ -163,14 +159,19 @@ impl Analysis {
         self.files.pass(&self.calibration, u64::MAX, &mut as_reported, &mut |_, _| {});
     }
 
-    /// Reads the recording again, and tells the stories of these spikes of `report().vms[vm]`, in
-    /// their order.
-    pub fn stories(&self, vm: usize, spikes: &[Spike]) -> Vec<Story> {
-        let mut stories = Stories::new(vm, spikes);
+    /// Reads the recording again, and gives `take` the story of each of these spikes of `report().vms[vm]`, in order of
+    /// time. The story of a long spike takes megabytes, so a caller should keep only what it needs.
+    pub fn tell_stories(&self, vm: usize, spikes: &[Spike], take: &mut dyn FnMut(Story)) {
         if !spikes.is_empty() {
-            self.replay(&mut stories);
+            self.replay(&mut Stories::new(vm, spikes.iter(), take));
         }
-        stories.into_found()
+    }
+
+    /// The same for one spike.
+    pub fn story(&self, vm: usize, spike: &Spike) -> Option<Story> {
+        let mut found = None;
+        self.tell_stories(vm, std::slice::from_ref(spike), &mut |story| found = Some(story));
+        found
     }
 
     /// The first and the last instant of `report().vms[vm]`.

@@ -16,6 +16,7 @@
 
 mod analysis;
 mod at;
+mod batches;
 mod conclude;
 mod error;
 mod prepare;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kvmlat_engine::Placement;
-use kvmlat_model::report::Spike;
+use kvmlat_model::report::{Spike, SpikeKey};
 use kvmlat_model::rows::{ExitRow, LeftOut, Sink, TickRow};
 use kvmlat_model::story::{Span, Story, Track};
 
@@ -105,35 +105,17 @@ impl Sink for AsReported<'_> {
     }
 }
 
-/// What tells one spike of a VM from the others: its deadline, latency, vCPU and thread.
-type SpikeKey = (i64, i64, u32, Option<i32>);
-
-fn key_of(spike: &Spike) -> SpikeKey {
-    (spike.due_ns, spike.latency_ns, spike.vcpu, spike.guest_pid)
-}
-
-/// Collects the stories of some spikes of one VM.
+/// Hands out the story of each of some spikes of one VM, as soon as it is known.
 pub(crate) struct Stories<'a> {
     vm: usize,
-    wanted: &'a [Spike],
-    found: HashMap<SpikeKey, Option<Story>>,
-    missing: usize,
+    /// The spikes whose stories have yet to come.
+    missing: HashMap<SpikeKey, &'a Spike>,
+    take: &'a mut dyn FnMut(Story),
 }
 
 impl<'a> Stories<'a> {
-    pub fn new(vm: usize, wanted: &'a [Spike]) -> Self {
-        let found: HashMap<_, _> = wanted.iter().map(|spike| (key_of(spike), None)).collect();
-        Self { vm, wanted, missing: found.len(), found }
-    }
-
-    /// In the order of the spikes.
-    pub fn into_found(self) -> Vec<Story> {
-        let story_of = |spike: &Spike| {
-            let mut story = self.found.get(&key_of(spike))?.clone()?;
-            story.spike.at_edge = spike.at_edge;
-            Some(story)
-        };
-        self.wanted.iter().filter_map(story_of).collect()
+    pub fn new(vm: usize, wanted: impl Iterator<Item = &'a Spike>, take: &'a mut dyn FnMut(Story)) -> Self {
+        Self { vm, missing: wanted.map(|spike| (spike.key(), spike)).collect(), take }
     }
 }
 
@@ -144,18 +126,17 @@ impl Sink for Stories<'_> {
 
     fn wants_story(&self, tick: &TickRow<'_>) -> bool {
         let key = (tick.due_ns, tick.latency_ns, tick.vcpu, tick.task.map(|(_, pid)| pid));
-        tick.vm == self.vm && self.found.contains_key(&key)
+        tick.vm == self.vm && self.missing.contains_key(&key)
     }
 
-    fn story(&mut self, _vm: usize, story: Story) {
-        if let Some(slot) = self.found.get_mut(&key_of(&story.spike))
-            && slot.replace(story).is_none()
-        {
-            self.missing -= 1;
+    fn story(&mut self, _vm: usize, mut story: Story) {
+        if let Some(spike) = self.missing.remove(&story.spike.key()) {
+            story.spike.at_edge = spike.at_edge;
+            (self.take)(story);
         }
     }
 
     fn is_done(&self) -> bool {
-        self.missing == 0
+        self.missing.is_empty()
     }
 }

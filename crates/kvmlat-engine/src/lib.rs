@@ -46,7 +46,8 @@ mod stats;
 mod totals;
 mod traced;
 
-pub use calibrate::{Calibration, Seen};
+pub use calibrate::{Calibration, Lookout, Seen};
+pub use decode::{Batch, BatchDecoder};
 pub use engine::Engine;
 pub use headers::Headers;
 pub use interval::Interval;

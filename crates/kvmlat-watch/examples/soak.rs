@@ -15,6 +15,7 @@ use kvmlat_analysis::{Analysis, Options, Recording};
 use kvmlat_model::report::Report;
 use kvmlat_sim::{Cause, MS, SECOND, Scenario, US};
 use kvmlat_watch::{Audience, Ending, Origin, Settings, Source, SpikeNotice, Status, Watch, directory};
+use memchr::memmem::Finder;
 use tracedat::{Item, Reader, Record, Stream, TraceFile};
 
 const ROUND_NS: i64 = 10 * SECOND;
@@ -23,6 +24,19 @@ const KEEP: u64 = 4 << 20;
 const COMMON: &[u8] = b"hog\0\0";
 const RARE: &[u8] = b"rare\0";
 const RENAMED: &[u8] = b"make\0\0\0\0\0\0\0\0\0\0\0\0";
+const TESTER: &[u8] = b"cyclictest";
+const NO_TESTER: &[u8] = b"other-loop";
+
+/// What to feed the watch.
+#[derive(Clone, Copy)]
+struct Plan {
+    hertz: i64,
+    rounds: i64,
+    /// How often a host task takes a new name.
+    name_period_ns: i64,
+    /// Before this round the tester has a name that no tester has.
+    first_tester_round: i64,
+}
 
 /// Counts the spikes.
 #[derive(Default)]
@@ -58,6 +72,8 @@ struct Rewriter {
     switch_id: u16,
     name_period_ns: i64,
     rare_from_ns: i64,
+    tester_from_ns: i64,
+    renamed: Finder<'static>,
     payload: Vec<u8>,
 }
 
@@ -75,7 +91,8 @@ impl Rewriter {
         let ts = record.ts + shift_ns;
         let readings = &self.readings[record.stream][usize::from(record.id)];
         let is_switch = record.stream == 0 && record.id == self.switch_id;
-        if readings.is_empty() && !is_switch {
+        let hides_tester = record.stream > 0 && ts < self.tester_from_ns;
+        if readings.is_empty() && !is_switch && !hides_tester {
             return Record { ts, ..record };
         }
         self.payload.clear();
@@ -84,11 +101,15 @@ impl Rewriter {
             let ns = i64::from_le_bytes(self.payload[bytes.clone()].try_into().expect("eight bytes"));
             self.payload[bytes].copy_from_slice(&(ns + shift_ns).to_le_bytes());
         }
-        if is_switch {
-            self.replace(RENAMED, &letters(ts / self.name_period_ns));
-            if (0..HOG_PERIOD_NS).contains(&(ts - self.rare_from_ns)) {
-                self.replace(COMMON, RARE);
-            }
+        if is_switch && let Some(at) = self.renamed.find(&self.payload) {
+            let name = letters(ts / self.name_period_ns);
+            self.payload[at..at + name.len()].copy_from_slice(&name);
+        }
+        if is_switch && (0..HOG_PERIOD_NS).contains(&(ts - self.rare_from_ns)) {
+            self.replace(COMMON, RARE);
+        }
+        if hides_tester {
+            self.replace(TESTER, NO_TESTER);
         }
         Record { ts, payload: &self.payload, ..record }
     }
@@ -110,8 +131,9 @@ fn disk_bytes(path: &Path) -> u64 {
     inside.sum::<u64>() + path.metadata().map_or(0, |meta| std::os::unix::fs::MetadataExt::blocks(&meta) * 512)
 }
 
-/// Runs `rounds`, and calls `after_round` with the number of those that are done.
-fn soak(hertz: i64, rounds: i64, name_period_ns: i64, after_round: &mut dyn FnMut(i64)) -> Result<Outcome> {
+/// Calls `after_round` with the number of rounds that are done.
+fn soak(plan: Plan, after_round: &mut dyn FnMut(i64)) -> Result<Outcome> {
+    let Plan { hertz, rounds, name_period_ns, first_tester_round } = plan;
     let place = tempfile::tempdir()?;
     let period_ns = SECOND / hertz;
     let hog = Cause::HostTask("hog".into()).lasting(period_ns + 100 * US..=period_ns + 300 * US).every(HOG_PERIOD_NS);
@@ -131,6 +153,8 @@ fn soak(hertz: i64, rounds: i64, name_period_ns: i64, after_round: &mut dyn FnMu
         switch_id: files[0].0.formats().find("sched", "sched_switch").context("the host has no switches")?.id,
         name_period_ns,
         rare_from_ns: vm.spikes[0].due_ns - HOG_PERIOD_NS / 2 + rounds / 2 * ROUND_NS,
+        tester_from_ns: zero_ns + first_tester_round * ROUND_NS,
+        renamed: Finder::new(RENAMED),
         payload: Vec::new(),
     };
 
@@ -193,7 +217,8 @@ fn main() -> Result<()> {
     // The clock starts after the first round, to leave the simulator out.
     let mut cpu_at_start = 0.0;
     let mut resident = Vec::new();
-    let outcome = soak(hertz.parse()?, rounds, 80 * MS, &mut |done| {
+    let plan = Plan { hertz: hertz.parse()?, rounds, name_period_ns: 80 * MS, first_tester_round: 0 };
+    let outcome = soak(plan, &mut |done| {
         if done == 1 {
             cpu_at_start = cpu_seconds();
         }
@@ -214,15 +239,19 @@ fn main() -> Result<()> {
         outcome.kept.iter().filter(|name| *name == "rare").count()
     );
     println!("  verdict    {}", vm.verdict);
+    for finding in &outcome.report.quality {
+        println!("  finding    {}", finding.message);
+    }
     Ok(())
 }
 
 #[test]
 fn a_run_of_several_engines_counts_each_tick_once_and_keeps_the_rare_spike() {
-    const ROUNDS: i64 = 12;
-    let whole = soak(100, ROUNDS, ROUND_NS, &mut |_| {}).unwrap().report;
+    let plan = Plan { hertz: 100, rounds: 12, name_period_ns: ROUND_NS, first_tester_round: 0 };
+    let whole = soak(plan, &mut |_| {}).unwrap().report;
     // A name for each switch fills an engine's table within this run.
-    let Outcome { report, told_spikes, disk_bytes, kept, .. } = soak(100, ROUNDS, 1, &mut |_| {}).unwrap();
+    let Outcome { report, told_spikes, disk_bytes, kept, .. } =
+        soak(Plan { name_period_ns: 1, ..plan }, &mut |_| {}).unwrap();
     let figures = |report: &Report| {
         let vm = &report.vms[0];
         let row = &vm.latency[0];
@@ -245,4 +274,16 @@ fn a_run_of_several_engines_counts_each_tick_once_and_keeps_the_rare_spike() {
     assert_eq!(told_spikes, report.vms[0].latency[0].over_threshold);
     assert!(disk_bytes <= KEEP, "{disk_bytes}");
     assert_eq!(kept.iter().filter(|name| *name == "rare").count(), 1);
+}
+
+#[test]
+fn a_tester_that_starts_while_the_scout_rests_counts_from_its_first_tick() {
+    let figures = |rounds, first_tester_round| {
+        let plan = Plan { hertz: 1_000, rounds, name_period_ns: ROUND_NS, first_tester_round };
+        let report = soak(plan, &mut |_| {}).unwrap().report;
+        let row = &report.vms[0].latency[0];
+        let billed: u64 = report.vms[0].causes.iter().map(|cause| cause.spikes).sum();
+        (row.task.clone(), row.count, row.over_threshold, billed, row.max_ns)
+    };
+    assert_eq!(figures(6, 5), figures(1, 0));
 }

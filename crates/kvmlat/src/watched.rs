@@ -128,7 +128,7 @@ pub fn story(run: &WatchedRun, vm: &Vm, spike: &Spike) -> Story {
         let own = run.kept.iter().find(|(_, kept)| is_of(kept, &vm.name, spike)).cloned();
         let (dir, kept) = own.or_else(|| recording_around_stall(run, vm, spike))?;
         let (analysis, found) = analyse_kept(&dir, &kept).ok()?;
-        Some(Story { spike: spike.clone(), ..analysis.stories(0, &[found]).pop()? })
+        Some(Story { spike: spike.clone(), ..analysis.story(0, &found)? })
     };
     from_recording().unwrap_or_else(|| Story {
         spike: spike.clone(),

@@ -50,7 +50,7 @@ impl Endian {
 /// The bytes before the first NUL.
 #[inline]
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }
 
 pub(crate) fn lossy(bytes: &[u8]) -> String {

@@ -12,6 +12,8 @@ pub struct Field {
     signed: bool,
     text: bool,
     endian: Endian,
+    /// For a little-endian integer, its bits among the eight bytes at its offset. Otherwise 0.
+    mask: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +50,9 @@ impl Field {
             && !c_type.contains('*')
             && !c_type.contains("unsigned")
             && c_type.split([' ', '[']).any(|word| word == "char");
-        Some((name, Field { offset, size, shape, signed, text, endian }))
+        let is_integer = shape == Shape::Scalar && matches!(size, 1 | 2 | 4 | 8);
+        let mask = if is_integer && endian == Endian::Little { u64::MAX >> (64 - 8 * size) } else { 0 };
+        Some((name, Field { offset, size, shape, signed, text, endian, mask }))
     }
 
     /// The field's distance from the start of the payload, in bytes.
@@ -79,10 +83,16 @@ impl Field {
     /// The value without sign extension. `None` for an array.
     #[inline(always)]
     pub fn uint(&self, payload: &[u8]) -> Option<u64> {
-        if self.is_array() {
-            return None;
+        // One load and a mask spare a branch on the size, which differs from field to field.
+        match Endian::Little.u64(payload, self.offset()) {
+            Some(word) if self.mask != 0 => Some(word & self.mask),
+            _ => self.uint_by_size(payload),
         }
-        self.endian.uint(payload, self.offset(), self.size())
+    }
+
+    #[inline]
+    fn uint_by_size(&self, payload: &[u8]) -> Option<u64> {
+        if self.is_array() { None } else { self.endian.uint(payload, self.offset(), self.size()) }
     }
 
     /// The value, sign-extended if it is declared signed. `None` for an array.

@@ -135,7 +135,7 @@ fn analyse(paths: &[PathBuf], options: &Options, in_depth: bool) -> bool {
             assert_eq!(spike.parts.iter().map(|part| part.ns).sum::<i64>(), spike.latency_ns);
         }
         if in_depth && index == 0 {
-            analysis.stories(index, &vm.spikes);
+            analysis.tell_stories(index, &vm.spikes, &mut drop);
             analysis.replay(&mut Discard);
         }
     }

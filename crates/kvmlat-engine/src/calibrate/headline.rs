@@ -156,6 +156,7 @@ fn of_threads(totals: &VmTotals, series: Series, is_named: bool, unmeasured: &[C
     if !here.is_empty() {
         headline.left_out.extend(elsewhere.iter().map(|thread| thread.pid));
         headline.left_out.sort_unstable();
+        headline.left_out.dedup();
     }
     Some(headline)
 }
@@ -187,6 +188,7 @@ fn main_threads(series: &ThreadTallies) -> Vec<Pid> {
     let mut pids: Vec<_> = series.candidates.iter().filter(looks_on).map(|thread| thread.pid).collect();
     pids.retain(|pid| pid.is_task());
     pids.sort_unstable();
+    pids.dedup();
     pids
 }
 

@@ -2,6 +2,7 @@
 
 mod calibration;
 mod headline;
+mod lookout;
 mod mapping;
 mod revise;
 mod spinning;
@@ -9,6 +10,7 @@ mod spinning;
 pub use calibration::Calibration;
 pub(crate) use calibration::VmCalibration;
 pub(crate) use headline::{candidacy, runs_only_on};
+pub use lookout::Lookout;
 pub(crate) use mapping::place;
 pub use revise::Seen;
 pub(crate) use revise::revise;

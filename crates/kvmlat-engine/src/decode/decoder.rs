@@ -5,9 +5,11 @@ use std::sync::Arc;
 use kvmlat_model::cause::{Access, Label};
 use kvmlat_model::report::Role;
 use rustc_hash::FxHashMap;
-use tracedat::{Field, Record};
+use tracedat::{Field, Record, StackFormat};
 
-use super::event::{CoKernel, EventKind, Hrtimer, Intruder, Kvm, Leaves, NO_PRIO, Reading, TIME_LIMIT, Targets, Task};
+use super::event::{
+    CoKernel, Event, EventKind, Hrtimer, Intruder, Kvm, Leaves, NO_PRIO, Reading, TIME_LIMIT, Targets, Task,
+};
 use super::exits::{ExitCode, Isa};
 use super::layout::{Layout, TaskFields};
 use super::names::{Name, Names};
@@ -25,32 +27,43 @@ const EXIT_STATES: u64 = 0x30;
 const UNINTERRUPTIBLE: u64 = 0x02;
 /// Addresses and IRQ numbers whose names are cached.
 const MAX_CACHED: usize = 65_536;
+const HARD_INTERRUPT_FLAG: u8 = 0x08;
+/// The hard-interrupt, softirq and NMI bits of a record's flags.
+const INTERRUPT_FLAGS: u8 = HARD_INTERRUPT_FLAG | 0x10 | 0x40;
 
+#[derive(Clone)]
 pub(crate) struct Decoder {
-    recorded: Recorded,
     headers: Arc<dyn Headers>,
     layouts: Vec<Option<Layout>>,
     softirqs: [Name; SOFTIRQS.len()],
     symbols: FxHashMap<u64, Name>,
     irq_numbers: FxHashMap<u64, Name>,
+    /// The time of the latest event.
+    now: i64,
 }
 
 impl Decoder {
-    pub fn new(headers: Arc<dyn Headers>, recorded: Recorded, role: Role, names: &mut Names) -> Self {
+    pub fn new(headers: Arc<dyn Headers>, recorded: &Recorded, role: Role, names: &mut Names) -> Self {
         let mut layouts = Vec::new();
+        let stack = StackFormat::of(headers.formats(), headers.meta());
         for format in headers.formats().iter() {
-            if let Some(layout) = Layout::of(format, &recorded, role, names) {
+            let is_stack = role == Role::Host && stack.is_some_and(|stack| stack.id == format.id);
+            if let Some(layout) = if is_stack { Some(Layout::Stack) } else { Layout::of(format, recorded, role, names) }
+            {
                 let id = usize::from(format.id);
                 layouts.resize(layouts.len().max(id + 1), None);
                 layouts[id] = Some(layout);
             }
         }
         let softirqs = SOFTIRQS.map(|name| names.intern(name));
-        Self { recorded, headers, layouts, softirqs, symbols: FxHashMap::default(), irq_numbers: FxHashMap::default() }
-    }
-
-    pub fn recorded(&self) -> &Recorded {
-        &self.recorded
+        Self {
+            headers,
+            layouts,
+            softirqs,
+            symbols: FxHashMap::default(),
+            irq_numbers: FxHashMap::default(),
+            now: i64::MIN,
+        }
     }
 
     /// The ids of the events that it decodes.
@@ -58,9 +71,39 @@ impl Decoder {
         (0..=u16::MAX).zip(&self.layouts).filter_map(|(id, layout)| layout.map(|_| id)).collect()
     }
 
-    /// `None` if the event is not needed, or is too short for its fields.
+    /// Whether the events with this id are switches from one task to another.
+    #[inline]
+    pub fn is_switch(&self, id: u16) -> bool {
+        matches!(self.layouts.get(usize::from(id)), Some(Some(Layout::Switch { .. } | Layout::CoSwitch { .. })))
+    }
+
+    /// The event, and the bytes that come beside it. `None` if the analysis does not read such events.
+    ///
+    /// Time never runs back within one kernel, whatever a damaged file says.
     #[inline(always)] // So that the event is built where it is used, and not copied there.
-    pub fn decode<'p>(&mut self, record: &Record<'p>, names: &mut Names) -> Option<EventKind<'p>> {
+    pub fn decode<'p>(&mut self, record: &Record<'p>, names: &mut Names) -> Option<(Event, &'p [u8])> {
+        let bytes = match self.layouts.get(usize::from(record.id))?.as_ref()? {
+            Layout::Stack => record.payload,
+            Layout::IpiMask { mask, .. } => mask.bytes(record.payload).unwrap_or_default(),
+            _ => &[],
+        };
+        let event = Event {
+            kind: self.kind(record, names).unwrap_or(EventKind::Unused),
+            ts: record.ts.clamp(-TIME_LIMIT, TIME_LIMIT).max(self.now),
+            cpu: CpuId(record.cpu),
+            pid: Pid(record.pid),
+            in_interrupt: record.flags & INTERRUPT_FLAGS != 0,
+            in_hard_interrupt: record.flags & HARD_INTERRUPT_FLAG != 0,
+        };
+        if !matches!(event.kind, EventKind::Unused | EventKind::Stack) {
+            self.now = event.ts;
+        }
+        Some((event, bytes))
+    }
+
+    /// `None` if the event says nothing of use, or is too short for its fields.
+    #[inline(always)]
+    fn kind(&mut self, record: &Record<'_>, names: &mut Names) -> Option<EventKind> {
         let p = record.payload;
         let uint = |field: Field| field.uint(p);
         let pid = |field: Field| Some(Pid(field.int(p)? as i32));
@@ -71,8 +114,8 @@ impl Decoder {
         let accessed = |access, written| EventKind::Kvm(Kvm::Access { access: Some(access), written });
         let if_written = |write: Field, value: Field| if uint(write) == Some(1) { uint(value) } else { None };
         let layout = self.layouts.get(usize::from(record.id))?.as_ref()?;
-        self.recorded.count(record.id);
         Some(match *layout {
+            Layout::Stack => EventKind::Stack,
             Layout::Switch { prev, state, next } => EventKind::Switch {
                 prev: task(prev, p, names)?,
                 state: match uint(state)? {
@@ -153,10 +196,9 @@ impl Decoder {
                 targets: Targets::One(cpu(target)?),
                 callback: self.symbol(callback.and_then(uint), names),
             },
-            Layout::IpiMask { mask, callback } => EventKind::Ipi {
-                targets: Targets::Mask(mask.bytes(p)?),
-                callback: self.symbol(callback.and_then(uint), names),
-            },
+            Layout::IpiMask { callback, .. } => {
+                EventKind::Ipi { targets: Targets::Mask, callback: self.symbol(callback.and_then(uint), names) }
+            }
             Layout::Nmi { handler, ns } => {
                 EventKind::Nmi { handler: self.symbol(handler.and_then(uint), names), ns: time(ns)?.max(0) }
             }

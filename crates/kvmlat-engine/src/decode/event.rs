@@ -18,7 +18,7 @@ pub(crate) struct Reading(pub i64);
 
 /// One decoded record.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Event<'a> {
+pub(crate) struct Event {
     pub ts: i64,
     pub cpu: CpuId,
     pub pid: Pid,
@@ -26,7 +26,7 @@ pub(crate) struct Event<'a> {
     pub in_interrupt: bool,
     /// Whether they say that it was a hard one.
     pub in_hard_interrupt: bool,
-    pub kind: EventKind<'a>,
+    pub kind: EventKind,
 }
 
 /// A task as a scheduler event shows it. A lower priority number is stronger.
@@ -57,7 +57,7 @@ pub(crate) const FAIR_PRIO: i16 = 100;
 
 /// What an event says.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum EventKind<'a> {
+pub(crate) enum EventKind {
     Switch {
         prev: Task,
         state: Leaves,
@@ -109,7 +109,7 @@ pub(crate) enum EventKind<'a> {
         key: u64,
     },
     Ipi {
-        targets: Targets<'a>,
+        targets: Targets,
         callback: Name,
     },
     /// Logged when the handler has ended.
@@ -132,6 +132,10 @@ pub(crate) enum EventKind<'a> {
     },
     /// A thread returns to user space from a system call.
     Return,
+    /// A kernel stack, whose bytes come beside the event. It belongs to the event before it on its CPU.
+    Stack,
+    /// An event that says nothing of use, or is too short for its fields.
+    Unused,
     Hrtimer(Hrtimer),
     CoKernel(CoKernel),
     Kvm(Kvm),
@@ -147,9 +151,10 @@ pub(crate) enum Intruder {
 
 /// The CPUs that an IPI goes to.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Targets<'a> {
+pub(crate) enum Targets {
     One(CpuId),
-    Mask(&'a [u8]),
+    /// The CPUs of a mask, which comes beside the event since it has no fixed length.
+    Mask,
 }
 
 /// Linux's high-resolution timers. `hrtimer_cancel` is not among them: many kernels log it before

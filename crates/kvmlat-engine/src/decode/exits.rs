@@ -227,7 +227,8 @@ impl ExitTable {
             (_, Some(Access::WaitForEvent)) => (ExitClass::Spin, Some("the guest was spinning")),
             _ => (class, meaning),
         };
-        let reason = if code == UNCOUNTED { Name::TOO_MANY } else { names.intern(self.reason(code)) };
+        let reason =
+            if code == UNCOUNTED { Name::TOO_MANY } else { names.intern_for_exit(Label::Kernel(self.reason(code))) };
         let detail = match access {
             Some(Access::Address(page)) if code.isa == Isa::ArmTrap => Some(Access::Arm64Address(page)),
             other => other,
@@ -235,7 +236,7 @@ impl ExitTable {
         let id = ExitId(self.kinds.len() as u32);
         self.kinds.push(ExitKind {
             reason,
-            detail: detail.map_or(Name::NONE, |detail| names.intern_label(Label::Access(detail))),
+            detail: detail.map_or(Name::NONE, |detail| names.intern_for_exit(Label::Access(detail))),
             class,
             meaning,
             is_device_access: matches!(access, Some(Access::Address(_))),

@@ -76,6 +76,7 @@ pub(super) enum Layout {
         work: Option<Field>,
     },
     WorkEnd,
+    Stack,
     Queue {
         key: Field,
     },

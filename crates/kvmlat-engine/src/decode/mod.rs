@@ -1,5 +1,6 @@
 //! Records in, typed events out. After this stage nothing depends on one kernel's field layout.
 
+mod batch;
 mod decoder;
 mod event;
 mod exits;
@@ -7,6 +8,8 @@ mod layout;
 mod names;
 mod recorded;
 
+pub(crate) use batch::Decoded;
+pub use batch::{Batch, BatchDecoder};
 pub(crate) use decoder::Decoder;
 pub(crate) use event::{
     CoKernel, Event, EventKind, FAIR_PRIO, Hrtimer, Intruder, Kvm, Leaves, NO_PRIO, Reading, TIME_LIMIT, Targets, Task,

@@ -9,6 +9,8 @@ pub(crate) struct Name(u32);
 
 /// Distinct strings kept. A real trace has a few thousand.
 const MAX_NAMES: usize = 100_000;
+/// The names of exits have numbers from here on. They are made after decoding, which may be another thread's work.
+const FIRST_OF_EXITS: u32 = 1 << 31;
 /// Longer text is cut. Kernel symbols stay under this in practice.
 const MAX_LENGTH: usize = 200;
 
@@ -147,25 +149,38 @@ impl Name {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Entry {
     label: Label,
     words: Box<str>,
     tester: Option<Tester>,
 }
 
+impl Entry {
+    fn new(label: Label, tester: Option<Tester>) -> Self {
+        Self { words: label.to_string().into(), label, tester }
+    }
+}
+
+/// Names on their way from the copy of [`Names`] that decodes to the engine's.
+#[derive(Debug, Default)]
+pub(crate) struct NewNames(Vec<Entry>);
+
 /// The labels that one engine has met.
-#[derive(Debug)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Names {
     entries: Vec<Entry>,
     /// The kernel's names. A task that is called like one of our terms is not that term.
     by_bytes: FxHashMap<Box<[u8]>, Name>,
     by_label: FxHashMap<Label, Name>,
+    /// The reasons and subjects of exits. The table of exits bounds their number.
+    of_exits: Vec<Entry>,
+    of_exits_by_label: FxHashMap<Label, Name>,
 }
 
 impl Names {
     pub fn new() -> Self {
-        let mut names = Self { entries: Vec::new(), by_bytes: FxHashMap::default(), by_label: FxHashMap::default() };
+        let mut names = Self::default();
         names.intern("");
         for &term in Term::ALL {
             names.intern_label(Label::Term(term));
@@ -206,15 +221,46 @@ impl Names {
         name
     }
 
+    /// The number of an exit's reason or subject.
+    pub(super) fn intern_for_exit(&mut self, label: Label) -> Name {
+        *self.of_exits_by_label.entry(label).or_insert_with_key(|label| {
+            self.of_exits.push(Entry::new(label.clone(), None));
+            Name(FIRST_OF_EXITS + self.of_exits.len() as u32 - 1)
+        })
+    }
+
     fn add(&mut self, label: Label, tester: Option<Tester>) -> Name {
-        self.entries.push(Entry { words: label.to_string().into(), label, tester });
+        self.entries.push(Entry::new(label, tester));
         Name(self.entries.len() as u32 - 1)
+    }
+
+    /// How many names there are, beside those of exits.
+    pub(super) fn logged(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The names that have been added since there were `count`.
+    pub(super) fn logged_since(&self, count: usize) -> NewNames {
+        NewNames(self.entries[count..].to_vec())
+    }
+
+    /// Gives the same numbers to the names that a copy has added. Only that copy can intern from then on.
+    pub fn follow(&mut self, new: &NewNames) {
+        self.entries.extend_from_slice(&new.0);
+    }
+
+    #[inline]
+    fn entry(&self, name: Name) -> &Entry {
+        match name.0.checked_sub(FIRST_OF_EXITS) {
+            Some(place) => &self.of_exits[place as usize],
+            None => &self.entries[name.0 as usize],
+        }
     }
 
     /// The latency tester that a thread of this name belongs to.
     #[inline]
     pub fn tester(&self, name: Name) -> Option<Tester> {
-        self.entries[name.0 as usize].tester
+        self.entry(name).tester
     }
 
     /// Whether this is a tester's thread that runs in Xenomai's core, and not in user space.
@@ -246,11 +292,11 @@ impl Names {
     }
 
     pub fn text(&self, name: Name) -> &str {
-        &self.entries[name.0 as usize].words
+        &self.entry(name).words
     }
 
     pub fn label(&self, name: Name) -> &Label {
-        &self.entries[name.0 as usize].label
+        &self.entry(name).label
     }
 
     /// The label for a report, unless the name is [`Name::NONE`].

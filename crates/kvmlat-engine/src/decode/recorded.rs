@@ -30,7 +30,7 @@ impl Recorded {
     }
 
     #[inline]
-    pub(super) fn count(&mut self, id: u16) {
+    pub fn count(&mut self, id: u16) {
         self.counts[usize::from(id)] += 1;
     }
 

@@ -38,7 +38,7 @@ pub(super) struct Cycles {
 
 impl Cycles {
     /// `found` holds what the timers' detector has found in `event`.
-    pub fn apply(&mut self, event: &Event<'_>, kernel: &Kernel, found: &mut Found) {
+    pub fn apply(&mut self, event: &Event, kernel: &Kernel, found: &mut Found) {
         self.follow_ticks(kernel, found);
         if let EventKind::Switch { next, .. } | EventKind::CoKernel(CoKernel::Switch { next, .. }) = event.kind
             && let Some(open) = self.open.iter_mut().find(|open| open.thread.pid == next.pid && open.cpu != event.cpu)
@@ -102,7 +102,7 @@ fn close(open: Open, end: i64, kernel: &Kernel, found: &mut Found) {
 }
 
 /// Whether `event` shows that the thread has done its work. A wait for a lock is part of that, as a preemption is.
-fn ends(open: &Open, event: &Event<'_>, kernel: &Kernel) -> bool {
+fn ends(open: &Open, event: &Event, kernel: &Kernel) -> bool {
     let Thread { pid, prio, .. } = open.thread;
     match event.kind {
         EventKind::Switch { prev, state: Leaves::Asleep | Leaves::Dead, .. } => prev.pid == pid,

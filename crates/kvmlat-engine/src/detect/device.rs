@@ -86,7 +86,7 @@ impl Devices {
     /// `on_host` is the vCPU of the event's CPU, if the host's trace shares the guest's clock.
     pub fn apply(
         &mut self,
-        event: &Event<'_>,
+        event: &Event,
         kernel: &Kernel,
         on_host: Option<(&Host, VcpuIndex)>,
         names: &Names,
@@ -115,7 +115,7 @@ impl Devices {
 
     fn handler(
         &mut self,
-        event: &Event<'_>,
+        event: &Event,
         irq: (Name, Name),
         kernel: &Kernel,
         on_host: Option<(&Host, VcpuIndex)>,
@@ -135,7 +135,7 @@ impl Devices {
         }
     }
 
-    fn wake(&mut self, pid: Pid, event: &Event<'_>, kernel: &Kernel, names: &Names) {
+    fn wake(&mut self, pid: Pid, event: &Event, kernel: &Kernel, names: &Names) {
         let name = kernel.tasks().name(pid);
         let is_named = self.is_named(name, names);
         if self.task.is_none() || !(is_named || names.continues_interrupts(name)) {
@@ -156,7 +156,7 @@ impl Devices {
         }
     }
 
-    fn switch_in(&mut self, task: Task, event: &Event<'_>, kernel: &Kernel, names: &Names, found: &mut Found) {
+    fn switch_in(&mut self, task: Task, event: &Event, kernel: &Kernel, names: &Names, found: &mut Found) {
         self.by_cpu.slot(event.cpu).current = None;
         if !self.is_named(task.name, names) {
             return;

@@ -95,7 +95,7 @@ impl GuestDetectors {
     #[inline]
     pub fn apply(
         &mut self,
-        event: &Event<'_>,
+        event: &Event,
         kernel: &Kernel,
         on_host: Option<(&Host, VcpuIndex)>,
         names: &Names,

@@ -29,7 +29,7 @@ impl Spinners {
     }
 
     #[inline]
-    pub fn apply(&mut self, event: &Event<'_>, kernel: &Kernel, found: &mut Vec<(CpuId, Detection)>) {
+    pub fn apply(&mut self, event: &Event, kernel: &Kernel, found: &mut Vec<(CpuId, Detection)>) {
         if self.pids.is_empty() {
             return;
         }

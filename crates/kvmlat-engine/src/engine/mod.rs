@@ -11,13 +11,13 @@ mod tester_cycle;
 
 use kvmlat_model::report::Series;
 use kvmlat_model::rows::Sink;
-use tracedat::{Item, Record, Totals};
+use tracedat::{Gap, Item, Totals};
 
 use self::biller::Biller;
 use self::counter::Counter;
 use self::origin::Origin;
 use crate::calibrate::{self, Calibration, Seen, Spinners, VmCalibration};
-use crate::decode::EventKind;
+use crate::decode::{Batch, BatchDecoder, Decoded, Decoder, Event, EventKind};
 use crate::detect::{Detection, Spinning};
 use crate::ids::{CpuId, GuestCpu, Pid, Table, VcpuIndex, VmIndex};
 use crate::setup::Setup;
@@ -36,6 +36,8 @@ pub struct Engine {
     setup: Setup,
     /// The calibration that it was given, and the VMs and threads that have turned up since.
     calibration: Calibration,
+    /// By stream.
+    decoders: Vec<Decoder>,
     machines: Machines,
     totals: Table<VmIndex, VmTotals>,
     biller: Biller,
@@ -48,10 +50,12 @@ pub struct Engine {
 impl Engine {
     /// An engine that has seen no event.
     pub fn new(setup: &Setup, calibration: &Calibration) -> Self {
+        let mut machines = Machines::new(setup, &calibration.events_off);
         let mut engine = Self {
             setup: setup.clone(),
             calibration: calibration.clone(),
-            machines: Machines::new(setup, &calibration.events_off),
+            decoders: machines.new_decoders(),
+            machines,
             totals: calibration.vms.values().map(|_| VmTotals::new(setup.options.top)).collect(),
             biller: Biller::default(),
             events: 0,
@@ -113,26 +117,67 @@ impl Engine {
 
     /// For each stream, the ids of the events that the engine reads. A driver need not push any other.
     pub fn wanted(&self) -> Vec<Vec<u16>> {
-        self.machines.traces().map(|trace| trace.wanted()).collect()
+        self.decoders.iter().map(Decoder::wanted).collect()
     }
 
     /// Takes the next event or gap. Items must come in time order, over all streams.
     #[inline]
     pub fn push(&mut self, item: &Item<'_>, sink: &mut dyn Sink) {
         match item {
-            Item::Record(record) => match self.machines.vm_of(record.stream) {
-                None => self.host_record(record, sink),
-                Some(vm) => self.guest_record(vm, record, sink),
-            },
-            Item::Gap(gap) => match (self.machines.vm_of(gap.stream), &mut self.machines.host) {
-                (Some(vm), _) => self.machines.guests[vm].gap(gap),
-                (None, Some(host)) => {
-                    host.gap(gap, &mut self.found_on_host);
-                    self.take_host_results(sink);
+            Item::Record(record) => {
+                let decoded = self.decoders[record.stream].decode(record, &mut self.machines.names);
+                if let Some((event, bytes)) = &decoded {
+                    self.apply(record.stream, (record.id, event, bytes), sink);
                 }
-                (None, None) => {}
-            },
+            }
+            Item::Gap(gap) => self.gap(gap, sink),
         }
+    }
+
+    /// The stage that decodes for an engine which has had no event yet, so that another thread can do that work.
+    /// The engine then gets all its items through [`push_batch`](Self::push_batch), and [adopts](Self::adopt) nothing.
+    pub fn batch_decoder(&self) -> BatchDecoder {
+        BatchDecoder::new(self.decoders.clone(), self.machines.names.clone())
+    }
+
+    /// Takes the next batch of its [decoder](Self::batch_decoder).
+    pub fn push_batch(&mut self, batch: &Batch, sink: &mut dyn Sink) {
+        self.machines.names.follow(batch.names());
+        for decoded in batch.decoded() {
+            match decoded {
+                Decoded::Event { stream, id, event, bytes } => {
+                    self.apply(usize::from(*stream), (*id, event, batch.bytes(bytes)), sink);
+                }
+                Decoded::Gap(gap) => self.gap(gap, sink),
+            }
+        }
+    }
+
+    /// Takes an event with the id of its format and the bytes beside it.
+    #[inline]
+    fn apply(&mut self, stream: usize, event: (u16, &Event, &[u8]), sink: &mut dyn Sink) {
+        match self.machines.vm_of(stream) {
+            None => self.host_event(event, sink),
+            Some(vm) => self.guest_event(vm, event, sink),
+        }
+        self.count_item(sink);
+    }
+
+    fn gap(&mut self, gap: &Gap, sink: &mut dyn Sink) {
+        match (self.machines.vm_of(gap.stream), &mut self.machines.host) {
+            (Some(vm), _) => self.machines.guests[vm].gap(gap),
+            (None, Some(host)) => {
+                host.gap(gap, &mut self.found_on_host);
+                self.take_host_results(sink);
+            }
+            (None, None) => {}
+        }
+        self.count_item(sink);
+    }
+
+    /// Bills and trims now and then.
+    #[inline]
+    fn count_item(&mut self, sink: &mut dyn Sink) {
         self.events += 1;
         if self.events.is_multiple_of(ROUND_EVENTS) {
             self.advance(i64::MIN, sink);
@@ -241,9 +286,11 @@ impl Engine {
     }
 
     #[inline]
-    fn host_record(&mut self, record: &Record<'_>, sink: &mut dyn Sink) {
+    fn host_event(&mut self, (id, event, bytes): (u16, &Event, &[u8]), sink: &mut dyn Sink) {
         let Some(traced) = &mut self.machines.host else { return };
-        let Some(event) = traced.apply(record, &mut self.machines.names, &mut self.found_on_host) else { return };
+        if !traced.apply((id, event, bytes), &mut self.machines.names, &mut self.found_on_host) {
+            return;
+        }
         if let EventKind::Hwlat { ns } = event.kind {
             self.biller.hwlat_sample(event.cpu, event.ts, ns);
         }
@@ -311,9 +358,9 @@ impl Engine {
     }
 
     #[inline]
-    fn guest_record(&mut self, vm: VmIndex, record: &Record<'_>, sink: &mut dyn Sink) {
+    fn guest_event(&mut self, vm: VmIndex, event: (u16, &Event, &[u8]), sink: &mut dyn Sink) {
         let Machines { names, host, guests } = &mut self.machines;
-        guests[vm].apply(record, host.as_ref().map(|traced| &traced.host), names, &mut self.found_in_guest);
+        guests[vm].apply(event, host.as_ref().map(|traced| &traced.host), names, &mut self.found_in_guest);
         if !self.found_in_guest.is_empty() {
             self.take_guest_results(vm, sink);
         }

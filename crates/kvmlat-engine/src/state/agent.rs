@@ -93,7 +93,7 @@ impl Agent {
 
     /// Applies an event that the guest's `kernel` has already seen.
     #[inline]
-    pub fn apply(&mut self, event: &Event<'_>, kernel: &Kernel, names: &Names) {
+    pub fn apply(&mut self, event: &Event, kernel: &Kernel, names: &Names) {
         if let EventKind::Switch { prev, next, .. } = event.kind
             && (prev.name == Name::TRACE_CMD || next.name == Name::TRACE_CMD)
         {
@@ -134,7 +134,7 @@ impl Agent {
     }
 
     /// A worker's first item is that of whoever woke it.
-    fn work_starts(&mut self, event: &Event<'_>, function: Name, names: &Names) {
+    fn work_starts(&mut self, event: &Event, function: Name, names: &Names) {
         let waker = self.woken.iter().position(|(pid, _)| *pid == event.pid).and_then(|at| self.woken.remove(at));
         if let Some((_, interrupt)) = waker
             && self.vsock.is_none()

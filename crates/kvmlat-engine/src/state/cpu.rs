@@ -180,7 +180,7 @@ impl Cpu {
 
     /// If `event` cannot be the next event on this CPU, the time from which events may be missing.
     #[inline]
-    pub(super) fn hole_before(&self, event: &Event<'_>, is_pipelined: bool) -> Option<i64> {
+    pub(super) fn hole_before(&self, event: &Event, is_pipelined: bool) -> Option<i64> {
         let last_ts = self.running.last_ts?;
         if is_pipelined {
             let switches_from_other = matches!(event.kind, EventKind::CoKernel(CoKernel::Switch { prev_pid, .. }) if self.pid() != Some(prev_pid));
@@ -194,7 +194,7 @@ impl Cpu {
     }
 
     #[inline]
-    fn can_be_followed_by(&self, event: &Event<'_>, last_ts: i64) -> bool {
+    fn can_be_followed_by(&self, event: &Event, last_ts: i64) -> bool {
         let running = &self.running;
         let is_current = |pid| !running.has_switched || running.pid == Some(pid);
         let pairs = match event.kind {
@@ -265,7 +265,7 @@ impl Cpu {
 
     /// Notes the time and the task of an event that follows the previous one without a hole.
     #[inline]
-    pub(super) fn note(&mut self, event: &Event<'_>) {
+    pub(super) fn note(&mut self, event: &Event) {
         self.running.previous_ts = self.running.last_ts.replace(event.ts);
         if self.running.pid == Some(event.pid) {
             self.running.outgoing = None;
@@ -275,7 +275,7 @@ impl Cpu {
     }
 
     /// Takes the event's own task as the current one, for want of a switch that shows it.
-    pub(super) fn adopt(&mut self, event: &Event<'_>) {
+    pub(super) fn adopt(&mut self, event: &Event) {
         self.begin_task(event.pid, NO_PRIO, event.ts);
         self.running.work.job = Job::default();
         self.running.work.since = event.ts;
@@ -318,7 +318,7 @@ impl Cpu {
     }
 
     /// The co-kernel switches to a thread of its own, or with pid 0 back to Linux.
-    pub(super) fn co_switch(&mut self, event: &Event<'_>, next: Task) {
+    pub(super) fn co_switch(&mut self, event: &Event, next: Task) {
         let running = &mut self.running;
         if next.pid.is_task() {
             if running.in_band.is_none() {
@@ -387,7 +387,7 @@ impl Cpu {
     }
 
     /// Opens an interrupt for the timer's callback that starts at `event`, unless the trace has shown one.
-    pub(super) fn imply_timer_irq(&mut self, event: &Event<'_>, now: Reading) {
+    pub(super) fn imply_timer_irq(&mut self, event: &Event, now: Reading) {
         if event.in_hard_interrupt && self.running.irqs.is_empty() {
             self.running.is_asleep = false;
             self.running.irqs.imply_timer(event.ts, now);
@@ -396,7 +396,7 @@ impl Cpu {
 
     /// Ends such an interrupt if `event` is past it.
     #[inline]
-    pub(super) fn settle_timer_irq(&mut self, event: &Event<'_>, has_ends: bool) {
+    pub(super) fn settle_timer_irq(&mut self, event: &Event, has_ends: bool) {
         match self.running.irqs.implied_end(event, has_ends) {
             None => {}
             Some(ImpliedEnd::Now) => {

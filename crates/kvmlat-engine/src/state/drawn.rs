@@ -15,23 +15,22 @@ const VCPU: Task = Task { pid: Pid(50), name: Name::NONE, prio: 49 };
 const HOG: Task = Task { pid: Pid(60), name: Name::NONE, prio: 0 };
 const WEAK: Task = Task { pid: Pid(70), name: Name::NONE, prio: 120 };
 
-const ENTRY: EventKind<'_> = EventKind::Kvm(Kvm::Entry { vcpu_id: Some(0) });
-const IRQ: EventKind<'_> =
-    EventKind::IrqEntry { name: Name::RESCHEDULE, detail: Name::NONE, device: false, paired: true };
-const IRQ_END: EventKind<'_> = EventKind::IrqExit { device: false };
+const ENTRY: EventKind = EventKind::Kvm(Kvm::Entry { vcpu_id: Some(0) });
+const IRQ: EventKind = EventKind::IrqEntry { name: Name::RESCHEDULE, detail: Name::NONE, device: false, paired: true };
+const IRQ_END: EventKind = EventKind::IrqExit { device: false };
 const CPUID: u32 = 10;
 const HLT: u32 = 12;
 
-fn exit(number: u32) -> EventKind<'static> {
+fn exit(number: u32) -> EventKind {
     EventKind::Kvm(Kvm::Exit { vcpu_id: Some(0), code: ExitCode { isa: Isa::Vmx, number }, access: None, rip: 0 })
 }
 
-fn switch(prev: Task, state: Leaves, next: Task) -> EventKind<'static> {
+fn switch(prev: Task, state: Leaves, next: Task) -> EventKind {
     EventKind::Switch { prev, state, next }
 }
 
 /// A host, and what it has said of its timers, after events that are each a microsecond, a task and a kind.
-fn run(events: &[(i64, Task, EventKind<'_>)]) -> (Host, Vec<TimerOutcome>) {
+fn run(events: &[(i64, Task, EventKind)]) -> (Host, Vec<TimerOutcome>) {
     let logging = KernelLogging { cpus: 2, has_timer_irqs: true, has_timer_ends: true, ..KernelLogging::default() };
     let kernel = Kernel::new(Role::Host, logging, Tasks::default(), Interval::ALL);
     let logging = KvmLogging {

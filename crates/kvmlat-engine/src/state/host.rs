@@ -137,7 +137,7 @@ impl Host {
     }
 
     #[inline]
-    pub fn apply(&mut self, event: &Event<'_>, names: &mut Names) {
+    pub fn apply(&mut self, event: &Event, names: &mut Names) {
         self.vcpus.forget_changes();
         let task_since = self.kernel.cpu_mut(event.cpu).task_since();
         if let Some(from) = self.kernel.apply(event) {
@@ -170,6 +170,11 @@ impl Host {
         self.timers.apply(event, &mut self.vcpus, &mut self.kernel, &self.exits, (self.logging, self.isa));
     }
 
+    /// Sends the IPI of `event`, which has just been applied, to the CPUs of its `mask`.
+    pub fn send_ipi_to_mask(&mut self, event: &Event, callback: Name, mask: &[u8]) {
+        self.kernel.send_ipi_to_mask(event, callback, mask);
+    }
+
     /// Forgets what was known of a CPU and of the vCPUs on it.
     pub fn lose(&mut self, cpu: CpuId, from: i64, until: i64) {
         self.vcpus.forget_changes();
@@ -179,7 +184,7 @@ impl Host {
 
     /// Finds the vCPU of an entry or exit, and notes that it is running here.
     #[inline]
-    fn arrive(&mut self, event: &Event<'_>, vcpu_id: Option<u32>) -> Option<VcpuIndex> {
+    fn arrive(&mut self, event: &Event, vcpu_id: Option<u32>) -> Option<VcpuIndex> {
         let index = self.vcpus.identify(event, vcpu_id, self.logging.has_entries)?;
         match self.vcpus[index].crosses(vcpu_id, event.ts) {
             None => self.vcpus.announce(index, HostChange::Appeared),
@@ -228,7 +233,7 @@ impl Host {
 
     /// Any other event of a vCPU's thread shows that it is outside its guest.
     #[inline]
-    fn outside_guest(&mut self, index: VcpuIndex, event: &Event<'_>, names: &mut Names) {
+    fn outside_guest(&mut self, index: VcpuIndex, event: &Event, names: &mut Names) {
         let vcpu = &mut self.vcpus[index];
         if vcpu.state().place == Place::Guest {
             vcpu.open_exit(event.ts);

@@ -160,7 +160,7 @@ impl Interrupts {
     /// `None` unless an implied interrupt is open and `event` lies past it. `has_ends` says whether
     /// `hrtimer_expire_exit` was recorded.
     #[inline]
-    pub fn implied_end(&self, event: &Event<'_>, has_ends: bool) -> Option<ImpliedEnd> {
+    pub fn implied_end(&self, event: &Event, has_ends: bool) -> Option<ImpliedEnd> {
         let frame = self.innermost().filter(|frame| matches!(frame.origin, Origin::Implied { .. }))?;
         let ran_until_now = match event.kind {
             EventKind::Hrtimer(Hrtimer::ExpireExit) => true,

@@ -136,7 +136,7 @@ impl Kernel {
 
     /// The task that logs `event` itself, and not from an interrupt.
     #[inline]
-    pub fn acting_task(&self, event: &Event<'_>) -> Option<Pid> {
+    pub fn acting_task(&self, event: &Event) -> Option<Pid> {
         let in_task = !event.in_interrupt && self.cpus[event.cpu].irq_start().is_none();
         (in_task && event.pid.is_task()).then_some(event.pid)
     }
@@ -147,7 +147,7 @@ impl Kernel {
     }
 
     /// Who logs `event`: an interrupt, a work function or a task. An interrupted task is innocent.
-    fn sender(&self, event: &Event<'_>) -> Name {
+    fn sender(&self, event: &Event) -> Name {
         let activity = self.cpus[event.cpu].activity();
         match activity.layer {
             Layer::Irq if activity.device => activity.name,
@@ -195,7 +195,7 @@ impl Kernel {
     }
 
     /// Declares a hole that `event` has revealed on its CPU.
-    pub fn hole(&mut self, event: &Event<'_>, from: i64) {
+    pub fn hole(&mut self, event: &Event, from: i64) {
         self.count_hole(from, event.ts);
         let cpu = self.cpu_mut(event.cpu);
         cpu.lose(from, event.ts, Name::HOLE);
@@ -208,7 +208,7 @@ impl Kernel {
 
     /// Applies an event. Returns the start of a hole if the event cannot follow the ones before it.
     #[inline]
-    pub fn apply(&mut self, event: &Event<'_>) -> Option<i64> {
+    pub fn apply(&mut self, event: &Event) -> Option<i64> {
         self.first_ts.get_or_insert(event.ts);
         self.now = event.ts;
         let logging = self.logging;
@@ -229,7 +229,7 @@ impl Kernel {
     }
 
     #[inline]
-    fn advance(&mut self, event: &Event<'_>) {
+    fn advance(&mut self, event: &Event) {
         let ts = event.ts;
         let cpu = &mut self.cpus[event.cpu];
         match event.kind {
@@ -282,8 +282,9 @@ impl Kernel {
                 }
                 self.senders.insert(key, self.sender(event));
             }
-            EventKind::Ipi { targets, callback } => {
-                self.send_ipi(targets, Job { function: callback, sender: self.sender(event) });
+            EventKind::Ipi { targets: Targets::One(target), callback } => {
+                let job = Job { function: callback, sender: self.sender(event) };
+                self.cpu_mut(target).expect_ipi(job);
             }
             EventKind::Nmi { handler, ns } => cpu.nmi(handler, ns, ts),
             EventKind::Noise { by, ns } => self.noise(event, by, ns),
@@ -300,7 +301,7 @@ impl Kernel {
 
     /// In a guest, any interrupt that serves a timer is the delivery of a tick.
     #[inline]
-    fn mark_timer_interrupt(&mut self, event: &Event<'_>) {
+    fn mark_timer_interrupt(&mut self, event: &Event) {
         self.has_co_kernel |=
             matches!(event.kind, EventKind::CoKernel(CoKernel::Shot { .. } | CoKernel::TimerExpire { .. }));
         let serves_a_timer = match event.kind {
@@ -314,7 +315,7 @@ impl Kernel {
         }
     }
 
-    fn switch(&mut self, event: &Event<'_>, prev: Task, next: Task) {
+    fn switch(&mut self, event: &Event, prev: Task, next: Task) {
         self.has_switches = true;
         let cpu = &mut self.cpus[event.cpu];
         let suspended = cpu.switch_out(prev.name, event.ts);
@@ -328,7 +329,7 @@ impl Kernel {
         cpu.switch_in(next, resumed, prev.pid, event.ts);
     }
 
-    fn co_switch(&mut self, event: &Event<'_>, next: Task) {
+    fn co_switch(&mut self, event: &Event, next: Task) {
         let cpu = &mut self.cpus[event.cpu];
         if let Some(pid) = cpu.pid().filter(|&pid| pid.is_task()) {
             self.tasks.add_time(pid, self.window.overlap(cpu.task_since(), event.ts));
@@ -340,7 +341,7 @@ impl Kernel {
     }
 
     /// Takes in what the osnoise tracer has timed, unless ordinary events show it already.
-    fn noise(&mut self, event: &Event<'_>, by: Intruder, ns: i64) {
+    fn noise(&mut self, event: &Event, by: Intruder, ns: i64) {
         let cpu = &mut self.cpus[event.cpu];
         let is_shown = if matches!(by, Intruder::Task(..)) { self.has_switches } else { self.has_irqs };
         if is_shown || !cpu.is_watched() {
@@ -352,16 +353,13 @@ impl Kernel {
         cpu.intrude(by, event.ts - ns.max(0), event.ts);
     }
 
-    fn send_ipi(&mut self, targets: Targets<'_>, job: Job) {
-        match targets {
-            Targets::One(cpu) => self.cpu_mut(cpu).expect_ipi(job),
-            Targets::Mask(mask) => {
-                for (id, cpu) in self.cpus.iter_mut() {
-                    let index = id.position();
-                    if mask.get(index / 8).is_some_and(|byte| byte & (1 << (index % 8)) != 0) {
-                        cpu.expect_ipi(job);
-                    }
-                }
+    /// Sends the IPI of `event`, which has just been applied, to the CPUs of its `mask`.
+    pub fn send_ipi_to_mask(&mut self, event: &Event, callback: Name, mask: &[u8]) {
+        let job = Job { function: callback, sender: self.sender(event) };
+        for (id, cpu) in self.cpus.iter_mut() {
+            let index = id.position();
+            if mask.get(index / 8).is_some_and(|byte| byte & (1 << (index % 8)) != 0) {
+                cpu.expect_ipi(job);
             }
         }
     }

@@ -39,7 +39,7 @@ impl RaisedInterrupts {
     }
 
     #[inline]
-    pub(super) fn apply(&mut self, event: &Event<'_>, vcpus: &Vcpus, exits: &ExitTable) {
+    pub(super) fn apply(&mut self, event: &Event, vcpus: &Vcpus, exits: &ExitTable) {
         match event.kind {
             EventKind::Kvm(Kvm::AcceptIrq { vcpu_id, vector }) if DEVICE_VECTORS.contains(&vector) => {
                 self.has_arrivals = true;

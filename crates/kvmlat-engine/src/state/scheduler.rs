@@ -48,7 +48,7 @@ impl Scheduler {
 
     /// `task_since` is when the CPU's task, as it was before `event`, was switched in.
     #[inline]
-    pub fn apply(&mut self, event: &Event<'_>, task_since: i64, vcpus: &mut Vcpus, kernel: &mut Kernel) {
+    pub fn apply(&mut self, event: &Event, task_since: i64, vcpus: &mut Vcpus, kernel: &mut Kernel) {
         match event.kind {
             EventKind::Switch { prev, state, next } => {
                 if let Some(index) = vcpu_of(prev, vcpus) {
@@ -89,7 +89,7 @@ impl Scheduler {
         }
     }
 
-    fn note_timer(&mut self, event: &Event<'_>, function: Name) {
+    fn note_timer(&mut self, event: &Event, function: Name) {
         *self.has_timers.slot(event.cpu) = true;
         self.has_timer_names |= function.is_kvm_timer();
         let renews = |limit| Some(PeriodTimer { fired: event.ts, limit });
@@ -111,14 +111,7 @@ impl Scheduler {
     }
 
     /// The switch that ends a vCPU's wait can show what that wait really was.
-    fn explain_wait(
-        &self,
-        index: VcpuIndex,
-        event: &Event<'_>,
-        prev: Predecessor,
-        vcpus: &mut Vcpus,
-        kernel: &mut Kernel,
-    ) {
+    fn explain_wait(&self, index: VcpuIndex, event: &Event, prev: Predecessor, vcpus: &mut Vcpus, kernel: &mut Kernel) {
         let period_timer = self.last_period_timer.filter(|timer| event.ts - timer.fired < SOON_NS);
         let vcpu = &mut vcpus[index];
         let since = vcpu.waiting_since();
@@ -162,7 +155,7 @@ impl Scheduler {
     }
 
     /// Looks for runnable vCPUs that the switch to `next` has passed over.
-    fn find_throttled(&mut self, event: &Event<'_>, next: Task, vcpus: &mut Vcpus) {
+    fn find_throttled(&mut self, event: &Event, next: Task, vcpus: &mut Vcpus) {
         let serves_fair_tasks =
             self.has_fair_server || self.last_deadline_timer.is_some_and(|fired| event.ts - fired < SOON_NS);
         let turns_idle = next.pid == Pid::IDLE;

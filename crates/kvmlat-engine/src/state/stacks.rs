@@ -10,7 +10,7 @@
 
 use std::collections::VecDeque;
 
-use tracedat::{Record, StackFormat};
+use tracedat::StackFormat;
 
 use super::kernel::Kernel;
 use super::pending::Pending;
@@ -75,18 +75,11 @@ impl Stacks {
         self.cpus.get(cpu).into_iter().flat_map(|cpu| cpu.ring.iter().rev())
     }
 
-    #[inline]
-    pub fn is_stack(&self, record: &Record<'_>) -> bool {
-        self.format.is_some_and(|format| format.id == record.id)
-    }
-
-    /// Takes a stack. It belongs to the event before it on its CPU.
-    pub fn add(&mut self, record: &Record<'_>, in_interrupt: bool, kernel: &Kernel) {
+    /// Takes the `payload` of a stack's record. It belongs to the event before it on its CPU.
+    pub fn add(&mut self, event: &Event, payload: &[u8], kernel: &Kernel) {
         self.has_any = true;
-        let cpu = CpuId(record.cpu);
-        let pid = Pid(record.pid);
-        let ts = record.ts;
-        let stack = RawStack { ts, payload: record.payload[..record.payload.len().min(MAX_BYTES)].into() };
+        let Event { cpu, pid, ts, in_interrupt, .. } = *event;
+        let stack = RawStack { ts, payload: payload[..payload.len().min(MAX_BYTES)].into() };
         match self.cpus.slot(cpu).order.take().filter(|&(_, sender)| sender == pid) {
             Some((Order::Queue { key }, _)) => self.queued.insert(key, ts, stack),
             Some((Order::Ipi { target, function }, _)) => {
@@ -98,7 +91,7 @@ impl Stacks {
 
     /// Takes any other event.
     #[inline]
-    pub fn apply(&mut self, event: &Event<'_>, kernel: &Kernel) {
+    pub fn apply(&mut self, event: &Event, kernel: &Kernel) {
         let order = match event.kind {
             EventKind::Queue { key } => {
                 self.queued.take(key);

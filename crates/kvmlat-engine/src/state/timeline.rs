@@ -1,5 +1,6 @@
 //! A value over time, of which only the recent past is kept.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 /// Segments that are kept whatever their age, so that a quiet timeline explains long delays too.
@@ -10,11 +11,13 @@ const ALWAYS_KEPT: usize = 1024;
 pub(crate) struct Timeline<T> {
     segments: VecDeque<(i64, T)>,
     trimmed: bool,
+    /// What the latest search has found. A bill walks forward, so the next answer is mostly that or the one after.
+    found: Cell<usize>,
 }
 
 impl<T> Default for Timeline<T> {
     fn default() -> Self {
-        Self { segments: VecDeque::new(), trimmed: false }
+        Self { segments: VecDeque::new(), trimmed: false, found: Cell::new(0) }
     }
 }
 
@@ -90,17 +93,37 @@ impl<T: Copy + PartialEq> Timeline<T> {
 
     /// Drops the segments that ended before `ts`, and any beyond `most`, showing each to `dropped`.
     pub fn trim(&mut self, ts: i64, most: usize, mut dropped: impl FnMut(i64, i64, T)) {
-        while self.segments.len() > ALWAYS_KEPT && (self.segments[1].0 < ts || self.segments.len() > most) {
-            let (start, value) = self.segments[0];
-            dropped(start, self.segments[1].0, value);
-            self.segments.pop_front();
-            self.trimmed = true;
+        let ended = self.segments.partition_point(|(start, _)| *start < ts).saturating_sub(1);
+        let spare = self.segments.len().saturating_sub(ALWAYS_KEPT);
+        let count = ended.max(self.segments.len().saturating_sub(most)).min(spare);
+        if count == 0 {
+            return;
         }
+        let mut oldest = self.segments[0];
+        for &next in self.segments.range(1..=count) {
+            dropped(oldest.0, next.0, oldest.1);
+            oldest = next;
+        }
+        self.segments.drain(..count);
+        self.trimmed = true;
     }
 
-    /// The index of the first segment that starts after `ts`. Bills ask about the recent past, so
-    /// the search gallops from the back.
+    /// The index of the first segment that starts after `ts`.
+    #[inline]
     fn first_after(&self, ts: i64) -> usize {
+        let starts_after = |index: usize| self.segments.get(index).is_none_or(|(start, _)| *start > ts);
+        let latest = self.found.get();
+        let found = match starts_after(latest) {
+            true if latest > 0 && !starts_after(latest - 1) => latest,
+            false if starts_after(latest + 1) => latest + 1,
+            _ => self.search(ts),
+        };
+        self.found.set(found);
+        found
+    }
+
+    /// The same without a guess. Bills ask about the recent past, so the search gallops from the back.
+    fn search(&self, ts: i64) -> usize {
         let (mut high, mut step) = (self.segments.len(), 16);
         let mut low = high.saturating_sub(step);
         while low > 0 && self.segments[low].0 > ts {

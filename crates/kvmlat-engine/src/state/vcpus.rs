@@ -49,7 +49,7 @@ impl Vcpus {
 
     /// The vCPU whose thread logged `event`, once it has entered or left its guest on that CPU.
     #[inline]
-    pub fn current(&self, event: &Event<'_>) -> Option<VcpuIndex> {
+    pub fn current(&self, event: &Event) -> Option<VcpuIndex> {
         let index = (*self.last_on_cpu.get(event.cpu)?)?;
         (self.all[index].tid() == event.pid || !event.pid.is_known()).then_some(index)
     }
@@ -99,7 +99,7 @@ impl Vcpus {
 
     /// The vCPU of an entry or an exit. `has_entries` says whether the trace has `kvm_entry`.
     #[inline]
-    pub(super) fn identify(&mut self, event: &Event<'_>, vcpu_id: Option<u32>, has_entries: bool) -> Option<VcpuIndex> {
+    pub(super) fn identify(&mut self, event: &Event, vcpu_id: Option<u32>, has_entries: bool) -> Option<VcpuIndex> {
         let current = self.current(event);
         if event.pid.is_known() {
             return current.or_else(|| self.follow(event.pid));
@@ -118,7 +118,7 @@ impl Vcpus {
     }
 
     #[inline]
-    pub(super) fn place_on_cpu(&mut self, index: VcpuIndex, event: &Event<'_>, kernel: &mut Kernel) {
+    pub(super) fn place_on_cpu(&mut self, index: VcpuIndex, event: &Event, kernel: &mut Kernel) {
         if self.last_on_cpu.slot(event.cpu).replace(index) != Some(index) {
             kernel.cpu_mut(event.cpu).run_vcpu(self.all[index].tid());
         }

@@ -45,7 +45,7 @@ impl WaitingTasks {
 
     /// Applies an event that `kernel` has already seen.
     #[inline]
-    pub(super) fn apply(&mut self, event: &Event<'_>, kernel: &Kernel, vcpus: &Vcpus) {
+    pub(super) fn apply(&mut self, event: &Event, kernel: &Kernel, vcpus: &Vcpus) {
         match event.kind {
             EventKind::Wake { pid, target_cpu: Some(cpu), .. } => {
                 // It has run somewhere unseen, or this is the second event of one wake-up.

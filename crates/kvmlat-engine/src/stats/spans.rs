@@ -1,6 +1,6 @@
 //! Spans of time: how many there were, how long they took, and which was the longest.
 
-use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 /// Lengths share a bucket if they agree in this many bits after the first, which is within 3%.
 const BUCKET_BITS: u32 = 5;
@@ -50,33 +50,48 @@ impl FromIterator<Spans> for Spans {
 
 /// Spans sorted by a length, so that they can be judged against a period that is known only later.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct SpansByLength(BTreeMap<i64, Spans>);
+pub(crate) struct SpansByLength {
+    /// Each bucket's least length and its spans, in rising order.
+    buckets: Vec<(i64, Spans)>,
+    /// The bucket that was added to last. In a periodic series it is nearly always the next one too.
+    latest: usize,
+}
 
 impl SpansByLength {
     /// Files `span` under `length`, which need not be its own.
     #[inline]
     pub fn add(&mut self, length: i64, span: Spans) {
         let shift = length.max(1).ilog2().saturating_sub(BUCKET_BITS);
-        self.0.entry(length.max(0) >> shift << shift).or_default().add(span);
+        let least = length.max(0) >> shift << shift;
+        if self.buckets.get(self.latest).is_none_or(|(other, _)| *other != least) {
+            self.latest = self.buckets.partition_point(|(other, _)| *other < least);
+            if self.buckets.get(self.latest).is_none_or(|(other, _)| *other != least) {
+                self.buckets.insert(self.latest, (least, Spans::default()));
+            }
+        }
+        self.buckets[self.latest].1.add(span);
+    }
+
+    /// The sum of the buckets that begin within `lengths`.
+    fn within(&self, lengths: RangeInclusive<i64>) -> Spans {
+        let first = self.buckets.partition_point(|(least, _)| least < lengths.start());
+        self.buckets[first..].iter().take_while(|(least, _)| least <= lengths.end()).map(|(_, spans)| *spans).collect()
     }
 
     pub fn longer_than(&self, length: i64) -> Spans {
-        self.0.range(length.saturating_add(1)..).map(|(_, spans)| *spans).collect()
+        self.within(length.saturating_add(1)..=i64::MAX)
     }
 
     /// The mean length around the commonest one, and how many spans have about that length.
     pub fn commonest(&self) -> Option<(i64, u64)> {
-        let around = |length: i64| {
-            let near = length - length / 8..=length.saturating_add(length / 8);
-            self.0.range(near).map(|(_, spans)| *spans).collect::<Spans>()
-        };
-        let commonest = self.0.keys().rev().map(|&length| around(length)).max_by_key(|spans| spans.count)?;
+        let around = |&(length, _): &(i64, Spans)| self.within(length - length / 8..=length.saturating_add(length / 8));
+        let commonest = self.buckets.iter().rev().map(around).max_by_key(|spans| spans.count)?;
         Some((commonest.mean_ns(), commonest.count)).filter(|(length, _)| *length > 0)
     }
 
     /// How many whole periods the spans hold beyond one each.
     pub fn extra_periods(&self, period: i64) -> u64 {
-        let long = self.0.values().filter(|spans| spans.mean_ns() >= period + period / 2);
+        let long = self.buckets.iter().map(|(_, spans)| spans).filter(|spans| spans.mean_ns() >= period + period / 2);
         let extra =
             |spans: &Spans| ((spans.total_ns as f64 / period as f64).round() as u64).saturating_sub(spans.count);
         long.map(extra).fold(0, u64::saturating_add)

@@ -25,8 +25,12 @@ struct Counted {
 #[derive(Debug, Default)]
 pub(crate) struct ExitTally {
     by_id: Vec<Option<Box<Counted>>>,
-    /// The longest exits that were not idle, longest first, with their length and guest CPU.
-    longest: Vec<(i64, CpuId, ClosedExit)>,
+    /// The longest exits that were not idle, longest first, and the earlier of equals. Each has its guest CPU.
+    longest: BTreeMap<(Reverse<i64>, u64), (CpuId, ClosedExit)>,
+    /// How many have ever been among those.
+    ranked: u64,
+    /// The length that an exit must exceed to join them.
+    floor_ns: i64,
 }
 
 impl ExitTally {
@@ -47,11 +51,19 @@ impl ExitTally {
         counted.polling.halts += u64::from(exit.left_cpu.is_none());
         counted.polling.total_ns =
             counted.polling.total_ns.saturating_add(exit.left_cpu.map_or(length, |left| left - exit.start));
-        let ranks = self.longest.len() < top || self.longest.last().is_some_and(|(shortest, ..)| length > *shortest);
-        if ranks && length > 0 && !table.get(exit.id).is_idle() {
-            let position = self.longest.partition_point(|(longer, ..)| *longer >= length);
-            self.longest.insert(position, (length, vcpu, exit));
-            self.longest.truncate(top);
+        if length > self.floor_ns && !table.get(exit.id).is_idle() {
+            self.rank(length, vcpu, exit, top);
+        }
+    }
+
+    fn rank(&mut self, length: i64, vcpu: CpuId, exit: ClosedExit, top: usize) {
+        self.ranked += 1;
+        self.longest.insert((Reverse(length), self.ranked), (vcpu, exit));
+        if self.longest.len() > top {
+            self.longest.pop_last();
+        }
+        if self.longest.len() == top {
+            self.floor_ns = self.longest.last_key_value().map_or(i64::MAX, |((shortest, _), _)| shortest.0);
         }
     }
 
@@ -101,7 +113,7 @@ impl ExitTally {
     }
 
     pub fn longest(&self, table: &ExitTable, names: &Names) -> Vec<LongExit> {
-        let long = |&(duration_ns, vcpu, exit): &(i64, CpuId, ClosedExit)| {
+        let long = |(&(Reverse(duration_ns), _), &(vcpu, exit)): (&(Reverse<i64>, u64), &(CpuId, ClosedExit))| {
             let kind = table.get(exit.id);
             LongExit {
                 start_ns: exit.start,

@@ -1,12 +1,12 @@
 //! One guest's trace, and how it fits what the host has seen of its vCPUs.
 
 use kvmlat_model::report::Role;
-use tracedat::{Gap, Record};
+use tracedat::Gap;
 
 use super::clock_check::ClockCheck;
 use super::trace::Trace;
 use super::votes::Votes;
-use crate::decode::{Event, ExitKind, Names};
+use crate::decode::{Event, EventKind, ExitKind, Names, Targets};
 use crate::detect::{Detection, GuestDetectors};
 use crate::ids::{CpuId, Dense, Table, VcpuIndex};
 use crate::options::Options;
@@ -32,7 +32,7 @@ pub(crate) struct TracedGuest {
 
 impl TracedGuest {
     pub(super) fn new(input: &Input, off: &[u16], options: &Options, names: &mut Names) -> Self {
-        let trace = Trace::new(input, Role::Guest, off, names);
+        let trace = Trace::new(input, Role::Guest, off);
         Self {
             kernel: trace.new_kernel(names),
             agent: Agent::default(),
@@ -62,23 +62,29 @@ impl TracedGuest {
         self.trace.input.misalignment.is_none()
     }
 
+    /// Takes an event whose format has this `id`, with the `bytes` beside it.
     #[inline]
     pub fn apply(
         &mut self,
-        record: &Record<'_>,
+        (id, event, bytes): (u16, &Event, &[u8]),
         host: Option<&Host>,
-        names: &mut Names,
+        names: &Names,
         found: &mut Vec<(CpuId, Detection)>,
     ) {
-        let Some(event) = self.trace.event(record, self.kernel.now(), names) else { return };
+        if !self.trace.count(id, event) {
+            return;
+        }
         let host = host.filter(|_| self.is_aligned());
         if let Some(host) = host {
-            self.check_against_host(&event, host);
+            self.check_against_host(event, host);
         }
-        self.kernel.apply(&event);
-        self.agent.apply(&event, &self.kernel, names);
+        self.kernel.apply(event);
+        if let EventKind::Ipi { targets: Targets::Mask, callback } = event.kind {
+            self.kernel.send_ipi_to_mask(event, callback, bytes);
+        }
+        self.agent.apply(event, &self.kernel, names);
         let on_host = host.zip(self.vcpu(event.cpu));
-        self.detectors.apply(&event, &self.kernel, on_host, names, found);
+        self.detectors.apply(event, &self.kernel, on_host, names, found);
     }
 
     /// Holds an event, before it is applied, against what the host has seen of its vCPU.
@@ -86,7 +92,7 @@ impl TracedGuest {
     /// A hole that begins and ends in idle leaves no mark in the guest's own trace. But the host sees
     /// the guest take timer interrupts and answer them, which it cannot do without logging events.
     #[inline]
-    fn check_against_host(&mut self, event: &Event<'_>, host: &Host) {
+    fn check_against_host(&mut self, event: &Event, host: &Host) {
         let Some(vcpu) = self.vcpu(event.cpu) else {
             if self.vcpus.is_empty() {
                 self.votes.add(event, host);

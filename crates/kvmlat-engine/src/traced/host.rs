@@ -2,10 +2,10 @@
 
 use kvmlat_model::events::KernelEvent;
 use kvmlat_model::report::Role;
-use tracedat::{Gap, Record};
+use tracedat::{Gap, StackFormat};
 
-use super::trace::{INTERRUPT_FLAGS, Trace};
-use crate::decode::{Event, EventKind, ExitTable, Kvm, Names};
+use super::trace::Trace;
+use crate::decode::{Event, EventKind, ExitTable, Kvm, Names, Targets};
 use crate::detect::{Detection, HostDetectors};
 use crate::ids::{CpuId, GuestCpu, Pid, Table, VcpuIndex};
 use crate::setup::Input;
@@ -27,12 +27,12 @@ pub(crate) struct TracedHost {
 
 impl TracedHost {
     pub(super) fn new(input: &Input, off: &[u16], names: &mut Names) -> Self {
-        let trace = Trace::new(input, Role::Host, off, names);
+        let trace = Trace::new(input, Role::Host, off);
         let reasons = trace.recorded().format(KernelEvent::KvmExit).map(|format| format.symbolic_tables());
         let logging = KvmLogging::of(&*input.headers, trace.recorded(), trace.is_timed());
         Self {
             host: Host::new(trace.new_kernel(names), ExitTable::new(reasons.unwrap_or_default()), logging),
-            stacks: Stacks::new(trace.stack_format()),
+            stacks: Stacks::new(StackFormat::of(input.headers.formats(), trace.meta())),
             trace,
             detectors: HostDetectors::default(),
             guest_cpus: Table::default(),
@@ -57,32 +57,35 @@ impl TracedHost {
         self.has_hwlat
     }
 
-    /// Gives the event, unless the engine has no use for it.
-    #[inline(always)] // So that the event is built where it is used, and not copied there.
-    pub fn apply<'p>(
+    /// Takes an event whose format has this `id`, with the `bytes` beside it. Gives whether the state has seen it.
+    #[inline]
+    pub fn apply(
         &mut self,
-        record: &Record<'p>,
+        (id, event, bytes): (u16, &Event, &[u8]),
         names: &mut Names,
         found: &mut Vec<(VcpuIndex, Detection)>,
-    ) -> Option<Event<'p>> {
-        if self.stacks.is_stack(record) {
-            self.stacks.add(record, record.flags & INTERRUPT_FLAGS != 0, self.host.kernel());
-            return None;
+    ) -> bool {
+        if matches!(event.kind, EventKind::Stack) {
+            self.stacks.add(event, bytes, self.host.kernel());
+            return false;
         }
-        let event = self.trace.event(record, self.host.kernel().now(), names)?;
-        self.host.apply(&event, names);
-        self.stacks.apply(&event, self.host.kernel());
+        if !self.trace.count(id, event) {
+            return false;
+        }
+        self.host.apply(event, names);
+        self.stacks.apply(event, self.host.kernel());
         self.detectors.apply(&self.host, found);
         match event.kind {
+            EventKind::Ipi { targets: Targets::Mask, callback } => self.host.send_ipi_to_mask(event, callback, bytes),
             EventKind::Hwlat { .. } => self.has_hwlat = true,
             EventKind::Kvm(Kvm::HaltEnd { ns, .. }) if !self.trace.is_timed() && self.halts.len() < HALT_SAMPLES => {
                 let vcpus = self.host.vcpus();
-                let exit = vcpus.current(&event).and_then(|index| vcpus[index].exit());
+                let exit = vcpus.current(event).and_then(|index| vcpus[index].exit());
                 self.halts.extend(exit.map(|exit| (ns, event.ts - exit.start)));
             }
             _ => {}
         }
-        Some(event)
+        true
     }
 
     pub fn gap(&mut self, gap: &Gap, found: &mut Vec<(VcpuIndex, Detection)>) {

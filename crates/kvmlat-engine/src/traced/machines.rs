@@ -3,7 +3,7 @@
 use super::guest::TracedGuest;
 use super::host::TracedHost;
 use super::trace::Trace;
-use crate::decode::Names;
+use crate::decode::{Decoder, Names};
 use crate::ids::{CpuId, GuestCpu, Pid, Table, VmIndex};
 use crate::setup::Setup;
 
@@ -41,6 +41,12 @@ impl Machines {
     /// The host's trace, then the guests'. That is the order of their streams.
     pub fn traces(&self) -> impl Iterator<Item = &Trace> {
         self.host.iter().map(|host| &host.trace).chain(self.guests.values().map(|guest| &guest.trace))
+    }
+
+    /// A decoder for each stream.
+    pub fn new_decoders(&mut self) -> Vec<Decoder> {
+        let traces = self.host.iter().map(|host| &host.trace).chain(self.guests.values().map(|guest| &guest.trace));
+        traces.map(|trace| trace.new_decoder(&mut self.names)).collect()
     }
 
     pub fn trace_mut(&mut self, stream: usize) -> Option<&mut Trace> {

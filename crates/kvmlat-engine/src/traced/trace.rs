@@ -1,18 +1,14 @@
 //! One trace as the engine reads it, whether it is the host's or a guest's.
 
 use kvmlat_model::report::Role;
-use tracedat::{Gap, GapCause, Meta, Record, StackFormat, Totals};
+use tracedat::{Gap, GapCause, Meta, Totals};
 
 use super::recent_events::RecentEvents;
-use crate::decode::{Decoder, Event, Names, Recorded, TIME_LIMIT};
-use crate::ids::{CpuId, Pid, Table};
+use crate::decode::{Decoder, Event, EventKind, Names, Recorded, TIME_LIMIT};
+use crate::ids::{CpuId, Table};
 use crate::interval::Interval;
 use crate::setup::Input;
 use crate::state::{Kernel, KernelLogging, Losses, Tasks};
-
-const HARD_INTERRUPT_FLAG: u8 = 0x08;
-/// The hard-interrupt, softirq and NMI bits of a record's flags.
-pub(super) const INTERRUPT_FLAGS: u8 = HARD_INTERRUPT_FLAG | 0x10 | 0x40;
 
 /// The events that a file says it has lost.
 #[derive(Debug, Default)]
@@ -32,15 +28,14 @@ pub(crate) struct Trace {
     pub totals: Totals,
     overruns: Overruns,
     recent: RecentEvents,
-    decoder: Decoder,
+    recorded: Recorded,
 }
 
 impl Trace {
     /// `off` lists the formats whose events are known to have been off.
-    pub(super) fn new(input: &Input, role: Role, off: &[u16], names: &mut Names) -> Self {
-        let recorded = Recorded::new(input.headers.clone(), off);
+    pub(super) fn new(input: &Input, role: Role, off: &[u16]) -> Self {
         Self {
-            decoder: Decoder::new(input.headers.clone(), recorded, role, names),
+            recorded: Recorded::new(input.headers.clone(), off),
             input: input.clone(),
             role,
             totals: Totals::default(),
@@ -80,7 +75,7 @@ impl Trace {
     }
 
     pub fn recorded(&self) -> &Recorded {
-        self.decoder.recorded()
+        &self.recorded
     }
 
     pub fn overruns(&self) -> &Overruns {
@@ -101,31 +96,19 @@ impl Trace {
         if self.is_timed() { self.span() } else { None }
     }
 
-    /// The ids of the events that the engine needs.
-    pub fn wanted(&self) -> Vec<u16> {
-        self.decoder.wanted().into_iter().chain(self.stack_format().map(|format| format.id)).collect()
+    /// A decoder for its records, which has seen none yet.
+    pub(super) fn new_decoder(&self, names: &mut Names) -> Decoder {
+        Decoder::new(self.input.headers.clone(), &self.recorded, self.role, names)
     }
 
-    /// How it stores kernel stacks. Only the host's are read.
-    pub(super) fn stack_format(&self) -> Option<StackFormat> {
-        if self.role == Role::Host { StackFormat::of(self.input.headers.formats(), self.meta()) } else { None }
-    }
-
-    /// Time never runs back before `now` within one kernel, whatever a damaged file says.
-    #[inline(always)] // So that the event is built where it is used, and not copied there.
-    pub(super) fn event<'p>(&mut self, record: &Record<'p>, now: i64, names: &mut Names) -> Option<Event<'p>> {
-        let ts = record.ts.clamp(-TIME_LIMIT, TIME_LIMIT).max(now);
-        if self.recent.is_sampling() && self.input.window.contains(ts) {
-            self.recent.note(CpuId(record.cpu), ts);
+    /// Counts an event whose format has this `id`, and gives whether it is of any use.
+    #[inline]
+    pub(super) fn count(&mut self, id: u16, event: &Event) -> bool {
+        if self.recent.is_sampling() && self.input.window.contains(event.ts) {
+            self.recent.note(event.cpu, event.ts);
         }
-        Some(Event {
-            kind: self.decoder.decode(record, names)?,
-            ts,
-            cpu: CpuId(record.cpu),
-            pid: Pid(record.pid),
-            in_interrupt: record.flags & INTERRUPT_FLAGS != 0,
-            in_hard_interrupt: record.flags & HARD_INTERRUPT_FLAG != 0,
-        })
+        self.recorded.count(id);
+        !matches!(event.kind, EventKind::Unused)
     }
 
     /// Notes a gap, and gives the stretch that it covers.

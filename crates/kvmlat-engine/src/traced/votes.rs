@@ -26,7 +26,7 @@ pub(crate) struct Votes {
 }
 
 impl Votes {
-    pub(super) fn add(&mut self, event: &Event<'_>, host: &Host) {
+    pub(super) fn add(&mut self, event: &Event, host: &Host) {
         let vcpus = host.vcpus().all();
         if self.events == MAX_VOTERS || vcpus.values().all(|vcpu| vcpu.state().place == Place::Unknown) {
             return;

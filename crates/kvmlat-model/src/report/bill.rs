@@ -27,7 +27,15 @@ pub struct Spike {
     pub parts: Vec<Part>,
 }
 
+/// What tells one spike of a VM from the others: its deadline, latency, vCPU and thread.
+pub type SpikeKey = (i64, i64, u32, Option<i32>);
+
 impl Spike {
+    /// What tells it from the others of its VM.
+    pub fn key(&self) -> SpikeKey {
+        (self.due_ns, self.latency_ns, self.vcpu, self.guest_pid)
+    }
+
     /// Sets `at_edge`, given the first and the last instant of the recording.
     pub fn mark_edge(&mut self, (first_ns, last_ns): (i64, i64)) {
         /// Starting and stopping a recording patches kernel code and wakes readers for about this long.

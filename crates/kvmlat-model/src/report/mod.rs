@@ -18,7 +18,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use advice::{Advice, Candidate};
-pub use bill::{Cause, Exposure, GuestCode, HostView, Part, Spike, Split, Stack, StackOf, Stalls, UsualAndTail};
+pub use bill::{
+    Cause, Exposure, GuestCode, HostView, Part, Spike, SpikeKey, Split, Stack, StackOf, Stalls, UsualAndTail,
+};
 pub use coverage::{Coverage, Gap, GapReason, Measured, RecorderDelays};
 pub use latency::{Bin, Block, HostCpuLatency, Latency, TracingCost};
 pub use machine::{Exit, ExitDetail, LongExit, Noise, PageFault, Polling, TaskTime, Vcpu, VcpuTime, WaitingTask};

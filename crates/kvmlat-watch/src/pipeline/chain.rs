@@ -1,11 +1,12 @@
 //! The scout, the parts that count, and when one part hands over to the next.
 
-use kvmlat_engine::{Calibration, Interval, Seen, SelectionError, Snapshot};
+use kvmlat_engine::{Calibration, Interval, SelectionError, Snapshot};
 use kvmlat_model::rows::Discard;
 use tracedat::{Damage, Item};
 
 use super::history::{Chunk, History, exceeds};
 use super::part::{Part, Row, Rows};
+use super::scout::Scout;
 use super::source::Source;
 
 const SECOND: i64 = 1_000_000_000;
@@ -13,8 +14,6 @@ const SECOND: i64 = 1_000_000_000;
 const LEAD: (i64, usize) = (SECOND * 3 / 4, 16 << 20);
 /// The same for the events that are kept after they were counted. A bill looks back a second.
 const KEPT: (i64, usize) = (SECOND * 3 / 2, 24 << 20);
-/// How often the calibration is revised.
-const REVISION_NS: i64 = SECOND / 5;
 /// How long a part reads on after its window, for the delays that began in it.
 const OVERLAP_NS: i64 = SECOND * 3 / 2;
 /// A part lasts at least this long, unless the headline changes.
@@ -32,18 +31,40 @@ pub trait Output {
     fn part(&mut self, source: &Source, span: (i64, i64), snapshot: Result<Snapshot, SelectionError>);
 }
 
+/// Where the calibration comes from.
+enum Calibrator {
+    Known(Calibration),
+    Learning(Box<Scout>),
+}
+
+impl Calibrator {
+    fn calibration(&self) -> &Calibration {
+        match self {
+            Self::Known(calibration) => calibration,
+            Self::Learning(scout) => &scout.calibration,
+        }
+    }
+
+    fn scout(&mut self) -> Option<&mut Scout> {
+        match self {
+            Self::Known(_) => None,
+            Self::Learning(scout) => Some(scout),
+        }
+    }
+
+    fn is_stale(&self) -> bool {
+        matches!(self, Self::Learning(scout) if scout.is_stale)
+    }
+}
+
 pub struct Pipeline {
     pub source: Source,
     until_ns: i64,
     filling: Chunk,
     history: History,
-    /// Absent if the calibration is known.
-    scout: Option<Part>,
-    /// The best calibration so far, and when it was last revised.
-    calibration: Calibration,
-    revised_ns: i64,
-    /// Whether the scout has learnt something that only a new engine can make use of.
-    is_stale: bool,
+    /// The memory of a chunk that has left the history.
+    spare: Option<Chunk>,
+    calibrator: Calibrator,
     /// The part that counts now is the last.
     parts: Vec<Part>,
     /// The time that the last part has read.
@@ -55,17 +76,16 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(source: Source) -> Self {
-        let calibration = source.calibration.clone().unwrap_or_else(|| Calibration::draft(&source.setup));
-        let scout = source.calibration.is_none().then(|| Part::new(&source.setup, &calibration, Interval::ALL));
+        let history = History::default();
+        let learn = || Box::new(Scout::new(&source.setup, &Calibration::draft(&source.setup), &history));
+        let calibrator = source.calibration.clone().map_or_else(|| Calibrator::Learning(learn()), Calibrator::Known);
         Self {
             source,
             until_ns: i64::MAX,
             filling: Chunk::default(),
-            history: History::default(),
-            scout,
-            calibration,
-            revised_ns: i64::MIN,
-            is_stale: false,
+            history,
+            spare: None,
+            calibrator,
             parts: Vec::new(),
             age_ns: 0,
             counted_ns: None,
@@ -104,10 +124,16 @@ impl Pipeline {
 
     /// Counts all that is left. `damage` lists, for each stream, what could not be read.
     pub fn finish(&mut self, damage: &[Vec<Damage>], output: &mut dyn Output) {
-        self.revised_ns = i64::MIN;
         self.close_chunk();
+        if let Some(scout) = self.calibrator.scout() {
+            scout.revise();
+        }
         while !self.history.waiting.is_empty() {
             self.count_chunk(output);
+        }
+        if let Some((scout, part)) = self.calibrator.scout().zip(self.parts.last_mut()) {
+            scout.take_view_of(part);
+            part.engine.adopt(&scout.calibration);
         }
         while !self.parts.is_empty() {
             self.end_oldest_part(damage, output);
@@ -120,33 +146,30 @@ impl Pipeline {
     }
 
     fn close_chunk(&mut self) {
-        let next = self.filling.successor();
+        let next = self.spare.take().map_or_else(|| self.filling.successor(), Chunk::emptied);
         let chunk = std::mem::replace(&mut self.filling, next);
-        let now_ns = chunk.last_ns().unwrap_or(self.revised_ns);
-        if let Some(scout) = &mut self.scout {
-            scout.read(&chunk, &mut Discard);
-            if now_ns.saturating_sub(self.revised_ns) >= REVISION_NS {
-                self.revised_ns = now_ns;
-                self.calibration = scout.engine.revised_calibration(Seen::TheStart);
-                self.is_stale |= self.calibration.changes_ticks_of(scout.engine.calibration());
-                scout.engine.adopt(&self.calibration);
-            }
+        if let Some(scout) = self.calibrator.scout() {
+            scout.read(&chunk);
         }
         self.history.waiting.push_back(chunk);
     }
 
     fn count_chunk(&mut self, output: &mut dyn Output) {
+        let has_other_series = |part: &Part| self.calibrator.calibration().changes_series_of(part.engine.calibration());
         if self.needs_renewal() {
             self.renew_scout();
             self.start_part();
-        } else if self.parts.last().is_none_or(|part| self.calibration.changes_series_of(part.engine.calibration())) {
+        } else if self.parts.last().is_none_or(has_other_series) {
             self.start_part();
         }
         let Some(chunk) = self.history.waiting.pop_front() else { return };
-        if let Some(part) = self.parts.last_mut()
-            && self.scout.is_some()
-        {
-            part.engine.adopt(&self.calibration);
+        let can_renew = self.can_renew();
+        if let Some((scout, part)) = self.calibrator.scout().zip(self.parts.last_mut()) {
+            part.engine.adopt(&scout.calibration);
+            // Only new engines can end a rest.
+            if can_renew {
+                scout.rest_if_steady();
+            }
         }
         let now_ns = chunk.last_ns().or(self.counted_ns);
         // The clocks of files that do not line up jump from one to the other.
@@ -159,24 +182,32 @@ impl Pipeline {
             part.read(chunk, &mut self.rows);
             output.rows(&self.source, &self.history, &part.engine.calibration().vm_names(), &mut self.rows.0);
         }
+        if let Some((scout, part)) = self.calibrator.scout().zip(self.parts.last()) {
+            scout.follow(part, chunk);
+        }
         while self.parts.len() > 1
             && self.counted_ns.is_some_and(|ns| ns.saturating_sub(self.parts[0].window.until) >= OVERLAP_NS)
         {
             self.end_oldest_part(&[], output);
         }
         while exceeds(&self.history.counted, KEPT.0, KEPT.1) {
-            self.history.counted.pop_front();
+            self.spare = self.history.counted.pop_front();
         }
     }
 
     fn needs_renewal(&self) -> bool {
-        let Some(part) = self.parts.last() else { return self.is_stale };
+        let is_stale = self.calibrator.is_stale();
+        let Some(part) = self.parts.last() else { return is_stale };
+        self.can_renew() && (is_stale || self.age_ns >= LONGEST_PART_NS || part.engine.is_crowded())
+    }
+
+    /// Whether a new part could take over now.
+    fn can_renew(&self) -> bool {
         let setup = &self.source.setup;
         let has_one_clock =
             setup.host.iter().chain(&setup.guests).all(|input| input.timing.is_timed() && input.misalignment.is_none());
         let has_time_left = self.counted_ns.is_some_and(|ns| ns.saturating_add(OVERLAP_NS) < self.until_ns);
-        let is_due = || self.is_stale || self.age_ns >= LONGEST_PART_NS || part.engine.is_crowded();
-        has_one_clock && has_time_left && self.age_ns >= SHORTEST_PART_NS && is_due()
+        has_one_clock && has_time_left && self.age_ns >= SHORTEST_PART_NS
     }
 
     fn start_part(&mut self) {
@@ -185,7 +216,8 @@ impl Pipeline {
         for part in &mut self.parts {
             part.end_window(from);
         }
-        let mut part = Part::new(&self.source.setup, &self.calibration, Interval { from, until: self.until_ns });
+        let mut part =
+            Part::new(&self.source.setup, self.calibrator.calibration(), Interval { from, until: self.until_ns });
         for chunk in &self.history.counted {
             part.read(chunk, &mut Discard);
         }
@@ -195,14 +227,9 @@ impl Pipeline {
 
     /// The scout's tables fill too, and it must see the events as the new part will.
     fn renew_scout(&mut self) {
-        let Some(scout) = &mut self.scout else { return };
-        *scout = Part::new(&self.source.setup, &self.calibration, Interval::ALL);
-        for chunk in self.history.chunks() {
-            scout.read(chunk, &mut Discard);
-        }
-        self.calibration = scout.engine.revised_calibration(Seen::TheStart);
-        self.is_stale = self.calibration.changes_ticks_of(scout.engine.calibration());
-        scout.engine.adopt(&self.calibration);
+        let Some(scout) = self.calibrator.scout() else { return };
+        *scout = Scout::new(&self.source.setup, &scout.calibration, &self.history);
+        scout.revise();
     }
 
     fn end_oldest_part(&mut self, damage: &[Vec<Damage>], output: &mut dyn Output) {

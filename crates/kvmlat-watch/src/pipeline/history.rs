@@ -49,6 +49,18 @@ impl Chunk {
         }
     }
 
+    /// An empty chunk in the memory of this one. Over days, chunks of ever new sizes would fragment the heap.
+    pub fn emptied(mut self) -> Self {
+        self.entries.clear();
+        self.payloads.clear();
+        Self { entries: self.entries, payloads: self.payloads, ..Self::default() }
+    }
+
+    /// How many items it holds.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Whether `item` belongs into the next chunk.
     #[inline]
     pub fn ends_before(&self, item: &Item<'_>) -> bool {
@@ -112,7 +124,7 @@ impl Chunk {
     }
 
     fn bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<Entry>() + self.payloads.capacity()
+        self.entries.len() * size_of::<Entry>() + self.payloads.len()
     }
 }
 

@@ -15,6 +15,7 @@
 mod chain;
 mod history;
 mod part;
+mod scout;
 mod source;
 
 pub use chain::{Output, Pipeline};

@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<Status> {
     }
     let list = if args.host_view { List::HostView } else { List::Headline };
     let (analysis, spike) = input::analyse_spike(&args.traces, &args.trace.options(), list, args.spike)?;
-    let story = analysis.stories(0, std::slice::from_ref(&spike)).pop();
+    let story = analysis.story(0, &spike);
     let story = Story { spike, ..story.context("the trace changed while it was being read; run the command again")? };
     let listed = analysis.report().vms.first().and_then(|vm| list.of(vm));
     let series = listed.map(|(figures, _)| figures.series).unwrap_or_default();

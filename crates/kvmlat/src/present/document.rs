@@ -2,6 +2,8 @@
 //!
 //! Every format lays out every kind of block, except that text and Markdown leave pictures out.
 
+use std::rc::Rc;
+
 use kvmlat_model::cause::Kind;
 use kvmlat_model::report::Series;
 
@@ -127,7 +129,7 @@ pub struct ListedSpike {
     pub bill: Table,
     pub stacks: Vec<ShownStack>,
     /// What only a page shows.
-    pub picture: Option<SpikePicture>,
+    pub picture: Option<Rc<SpikePicture>>,
 }
 
 /// A kernel stack behind a part of a bill.

@@ -100,14 +100,14 @@ impl CoKernelTimers {
         Self { logs_starts, refuses_past_dates: is_cobalt, ..Self::default() }
     }
 
-    pub fn interrupt(&mut self, event: &Event<'_>, kernel: &Kernel, out: &mut Threads) {
+    pub fn interrupt(&mut self, event: &Event, kernel: &Kernel, out: &mut Threads) {
         self.has_interrupts = true;
         self.serve(event.cpu, event.ts, kernel, out);
     }
 
     /// Ends a timer's handler that has woken nobody. If the timer's thread is still running, its
     /// next wait returns at once, so this was its deadline all the same.
-    pub fn end_handler(&mut self, event: &Event<'_>, kernel: &Kernel, names: &Names, out: &mut Threads) {
+    pub fn end_handler(&mut self, event: &Event, kernel: &Kernel, names: &Names, out: &mut Threads) {
         let Some(firing) = self.cpus.slot(event.cpu).firing.take() else { return };
         let cpu = kernel.cpu(event.cpu);
         let thread = self.timers.get(firing.timer).and_then(|timer| timer.thread);
@@ -137,7 +137,7 @@ impl CoKernelTimers {
     pub fn apply(
         &mut self,
         what: CoKernel,
-        event: &Event<'_>,
+        event: &Event,
         kernel: &Kernel,
         offsets: &ClockOffsets,
         names: &Names,
@@ -194,7 +194,7 @@ impl CoKernelTimers {
     fn expire(
         &mut self,
         key: u64,
-        event: &Event<'_>,
+        event: &Event,
         kernel: &Kernel,
         offsets: &ClockOffsets,
         threads: &Threads,
@@ -217,7 +217,7 @@ impl CoKernelTimers {
     }
 }
 
-fn wake(firing: Firing, pid: Pid, event: &Event<'_>, kernel: &Kernel, names: &Names, out: &mut Threads) {
+fn wake(firing: Firing, pid: Pid, event: &Event, kernel: &Kernel, names: &Names, out: &mut Threads) {
     match firing.deadline {
         Some(Deadline { due, date, gravity }) => {
             let armed = if date.is_some() { firing.armed } else { due };

@@ -72,7 +72,7 @@ pub(super) struct Hrtimers {
 }
 
 impl Hrtimers {
-    pub fn interrupt(&mut self, event: &Event<'_>) {
+    pub fn interrupt(&mut self, event: &Event) {
         self.has_interrupts = true;
         self.cpus.slot(event.cpu).interrupt = Some(event.ts);
     }
@@ -93,7 +93,7 @@ impl Hrtimers {
     }
 
     /// The timerlat tracer's own measure of its interrupt serves where hrtimers were not recorded.
-    pub fn timerlat_interrupt(&mut self, event: &Event<'_>, ns: i64, out: &mut Threads) {
+    pub fn timerlat_interrupt(&mut self, event: &Event, ns: i64, out: &mut Threads) {
         self.cpus.slot(event.cpu).timerlat = Some(event.ts);
         if !self.has_starts {
             out.irq(event.cpu, event.ts - ns, self.cpus.slot(event.cpu).interrupt.take().unwrap_or(event.ts));
@@ -104,7 +104,7 @@ impl Hrtimers {
     pub fn apply(
         &mut self,
         what: Hrtimer,
-        event: &Event<'_>,
+        event: &Event,
         kernel: &Kernel,
         offsets: &mut ClockOffsets,
         out: &mut Threads,
@@ -149,7 +149,7 @@ impl Hrtimers {
     }
 
     /// The tick of a thread whose deadline had passed when it armed its timer.
-    pub fn start_expired(&mut self, timer: u64, event: &Event<'_>, offsets: &ClockOffsets) -> Option<Woken> {
+    pub fn start_expired(&mut self, timer: u64, event: &Event, offsets: &ClockOffsets) -> Option<Woken> {
         let (armed, started) =
             self.started.take(timer).filter(|(_, started)| started.function == Name::HRTIMER_WAKEUP)?;
         let due = offsets.place(started.expires, event.ts)?;
@@ -157,7 +157,7 @@ impl Hrtimers {
     }
 
     #[inline]
-    pub fn end_callback(&mut self, event: &Event<'_>, kernel: &Kernel, names: &Names, out: &mut Threads) {
+    pub fn end_callback(&mut self, event: &Event, kernel: &Kernel, names: &Names, out: &mut Threads) {
         if let Some(firing) = self.cpus.slot(event.cpu).firing.take() {
             self.fired(firing, event, kernel, names, out);
         }
@@ -172,7 +172,7 @@ impl Hrtimers {
     }
 
     /// Makes the `irq` tick of the interrupt in which a timer due at `due` expires.
-    fn serve(&mut self, event: &Event<'_>, now: Reading, due: Option<i64>, kernel: &Kernel, out: &mut Threads) {
+    fn serve(&mut self, event: &Event, now: Reading, due: Option<i64>, kernel: &Kernel, out: &mut Threads) {
         let has_interrupts = self.has_interrupts;
         let (state, cpu) = (self.cpus.slot(event.cpu), kernel.cpu(event.cpu));
         let (key, end) = match (state.interrupt.take(), cpu.irq_start()) {
@@ -200,7 +200,7 @@ impl Hrtimers {
     }
 
     /// Makes a `thread` tick if the timer that has just run was a thread's own.
-    fn fired(&self, firing: Firing, event: &Event<'_>, kernel: &Kernel, names: &Names, out: &mut Threads) {
+    fn fired(&self, firing: Firing, event: &Event, kernel: &Kernel, names: &Names, out: &mut Threads) {
         let sleeper = firing.function == Name::HRTIMER_WAKEUP;
         let for_a_thread = sleeper || matches!(firing.function, Name::POSIX_TIMER | Name::TIMERFD | Name::ITIMER);
         // The timerlat tracer logs its interrupt, and then its thread's latency too.

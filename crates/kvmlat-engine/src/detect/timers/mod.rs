@@ -45,7 +45,7 @@ impl GuestTimers {
 
     /// Applies an event that `kernel` has already seen.
     #[inline]
-    pub fn apply(&mut self, event: &Event<'_>, kernel: &Kernel, names: &Names, found: &mut Vec<(CpuId, Detection)>) {
+    pub fn apply(&mut self, event: &Event, kernel: &Kernel, names: &Names, found: &mut Vec<(CpuId, Detection)>) {
         let out = &mut self.threads;
         let leaves_interrupt = matches!(event.kind, EventKind::IrqExit { .. } | EventKind::Switch { .. });
         let is_past_callback = matches!(event.kind, EventKind::Hrtimer(Hrtimer::Expire { .. }) | EventKind::Return);
@@ -92,7 +92,7 @@ impl GuestTimers {
     }
 
     /// Whether `event` tells all that the trace will tell of whom a timer's callback wakes.
-    fn names_woken_thread(&mut self, event: &Event<'_>) -> bool {
+    fn names_woken_thread(&mut self, event: &Event) -> bool {
         match event.kind {
             EventKind::Wake { .. } => true,
             EventKind::Hrtimer(Hrtimer::Expire { function, .. }) if !self.has_wakes => {

@@ -39,7 +39,7 @@ pub(super) struct Woken {
 
 impl Woken {
     /// A thread whose timer fires at `event`, and of whose arming nothing is known.
-    pub fn by(event: &Event<'_>, pid: Pid, due: i64) -> Self {
+    pub fn by(event: &Event, pid: Pid, due: i64) -> Self {
         Self {
             pid,
             due,
@@ -53,7 +53,7 @@ impl Woken {
     }
 
     /// A thread that a timer woke at `fired`, with no deadline in the trace.
-    pub fn undated(event: &Event<'_>, pid: Pid, fired: i64) -> Self {
+    pub fn undated(event: &Event, pid: Pid, fired: i64) -> Self {
         Self { fired, is_dated: false, ..Self::by(event, pid, fired) }
     }
 
@@ -176,7 +176,7 @@ impl Threads {
     }
 
     /// Waits for a thread to be switched in. If it never left its CPU, it runs once the interrupt is over.
-    pub fn wake(&mut self, woken: Woken, event: &Event<'_>, kernel: &Kernel, names: &Names) {
+    pub fn wake(&mut self, woken: Woken, event: &Event, kernel: &Kernel, names: &Names) {
         let follower = self.followers.touch(key(woken.pid), event.ts);
         follower.sleep = None;
         // A periodic timer can fire again before its thread has got back. The first deadline stands.
@@ -213,7 +213,7 @@ impl Threads {
 
     /// Applies an event before the timer sources see it.
     #[inline]
-    pub fn apply(&mut self, event: &Event<'_>, kernel: &Kernel, offsets: &ClockOffsets, names: &Names) {
+    pub fn apply(&mut self, event: &Event, kernel: &Kernel, offsets: &ClockOffsets, names: &Names) {
         if matches!(event.kind, EventKind::Switch { .. } | EventKind::Return | EventKind::IrqEntry { .. })
             && kernel.cpu(event.cpu).irq_start().is_none_or(|start| start == event.ts)
         {
@@ -274,7 +274,7 @@ impl Threads {
         }
     }
 
-    fn switched_out(&mut self, pid: Pid, state: Leaves, event: &Event<'_>, kernel: &Kernel, names: &Names) {
+    fn switched_out(&mut self, pid: Pid, state: Leaves, event: &Event, kernel: &Kernel, names: &Names) {
         // A wait for a lock is on the thread's way, as a preemption is.
         if !matches!(state, Leaves::Asleep | Leaves::Dead) {
             return;
@@ -293,7 +293,7 @@ impl Threads {
         }
     }
 
-    fn switched_in(&mut self, task: Task, event: &Event<'_>, kernel: &Kernel, offsets: &ClockOffsets, names: &Names) {
+    fn switched_in(&mut self, task: Task, event: &Event, kernel: &Kernel, offsets: &ClockOffsets, names: &Names) {
         if !task.pid.is_task() {
             return;
         }
@@ -310,7 +310,7 @@ impl Threads {
         }
     }
 
-    fn left_interrupt(&mut self, event: &Event<'_>, kernel: &Kernel, names: &Names) {
+    fn left_interrupt(&mut self, event: &Event, kernel: &Kernel, names: &Names) {
         let Some(pid) = self.interrupted.get_mut(event.cpu).and_then(Option::take) else { return };
         let Some(Follower { stage: Stage::Running(tick, _), .. }) = self.followers.get_mut(key(pid)) else { return };
         tick.end = event.ts;
@@ -319,7 +319,7 @@ impl Threads {
         }
     }
 
-    fn returned(&mut self, event: &Event<'_>, kernel: &Kernel, names: &Names) {
+    fn returned(&mut self, event: &Event, kernel: &Kernel, names: &Names) {
         let Some(follower) = self.followers.get_mut(key(event.pid)) else { return };
         let Stage::Running(tick, cpu) = follower.stage else { return };
         follower.stage = Stage::Done;

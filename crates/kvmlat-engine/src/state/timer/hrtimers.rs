@@ -61,7 +61,7 @@ impl KvmTimers {
     #[inline]
     pub fn apply(
         &mut self,
-        event: &Event<'_>,
+        event: &Event,
         vcpus: &mut Vcpus,
         kernel: &mut Kernel,
         exits: &ExitTable,
@@ -180,7 +180,7 @@ impl KvmTimers {
         }
     }
 
-    fn start(&mut self, timer: u64, expires: Reading, event: &Event<'_>, vcpus: &Vcpus, kernel: &Kernel) {
+    fn start(&mut self, timer: u64, expires: Reading, event: &Event, vcpus: &Vcpus, kernel: &Kernel) {
         let restarts_itself = event.in_interrupt || kernel.cpu(event.cpu).irq_start().is_some();
         let owner = if restarts_itself {
             self.cpus[event.cpu].last_fired.filter(|last| last.timer == timer).and_then(|last| last.vcpu)

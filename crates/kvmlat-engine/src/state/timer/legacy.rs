@@ -123,7 +123,7 @@ impl LegacyTimers {
 
     /// Applies an event that `vcpus` and `kernel` have already seen.
     #[inline]
-    pub(crate) fn apply(&mut self, event: &Event<'_>, vcpus: &mut Vcpus, kernel: &mut Kernel, names: &Names) {
+    pub(crate) fn apply(&mut self, event: &Event, vcpus: &mut Vcpus, kernel: &mut Kernel, names: &Names) {
         match event.kind {
             EventKind::Hrtimer(Hrtimer::Start { timer, function: Name::PIT_TIMER, expires, .. }) => {
                 if let Some(source) = self.source(|source| source.timer == timer) {
@@ -138,7 +138,7 @@ impl LegacyTimers {
         }
     }
 
-    fn follow(&mut self, event: &Event<'_>, vcpus: &mut Vcpus, kernel: &mut Kernel) {
+    fn follow(&mut self, event: &Event, vcpus: &mut Vcpus, kernel: &mut Kernel) {
         match event.kind {
             EventKind::Hrtimer(Hrtimer::Start { timer, function: Name::HRTIMER_WAKEUP, soft_expires, .. }) => {
                 if let Some(source) = self.sources.iter_mut().find(|source| source.relay == Some(event.pid)) {
@@ -197,7 +197,7 @@ impl LegacyTimers {
         self.sources.get_mut(place)
     }
 
-    fn raise(&mut self, event: &Event<'_>, vcpus: &Vcpus, kernel: &mut Kernel, names: &Names) {
+    fn raise(&mut self, event: &Event, vcpus: &Vcpus, kernel: &mut Kernel, names: &Names) {
         // A vCPU raises these lines only as it programs the device.
         if vcpus.find(event.pid).is_some() {
             return;
@@ -225,7 +225,7 @@ impl LegacyTimers {
         }
     }
 
-    fn accept(&mut self, vcpu_id: u32, vector: u8, event: &Event<'_>, vcpus: &mut Vcpus) {
+    fn accept(&mut self, vcpu_id: u32, vector: u8, event: &Event, vcpus: &mut Vcpus) {
         let is_for_the_line = |raising: &mut Raising| raising.relay == event.pid && event.ts - raising.at <= PROMPT_NS;
         let Some(raising) = self.raising.slot(event.cpu).take_if(is_for_the_line) else { return };
         if let Some(first) = raising.first_vcpu {

@@ -60,7 +60,7 @@ impl Chosen {
 
     /// The spike's timeline. This reads the recording again.
     fn story(&self, analysis: &Analysis) -> Result<Story> {
-        let story = analysis.stories(0, std::slice::from_ref(&self.spike)).pop();
+        let story = analysis.story(0, &self.spike);
         story.with_context(|| format!("spike {} was not found again; did the trace change meanwhile?", self.number))
     }
 }

@@ -16,7 +16,7 @@ use kvmlat_units::counted;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::document::Block;
-use super::report::{self, Replay, WatchedRun};
+use super::report::{self, Pictures, Replay, WatchedRun};
 use crate::present::chart::{Courses, Resolution};
 use crate::present::series;
 
@@ -36,8 +36,8 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 /// The page. It reads the recording again, for the ticks and for each VM's timelines.
 pub fn report(analysis: &Analysis) -> String {
     let report = analysis.report();
-    page(report, &Courses::read(analysis, Resolution::Page), None, |index| {
-        analysis.stories(index, &listed_spikes(&report.vms[index]).cloned().collect::<Vec<_>>())
+    page(report, &Courses::read(analysis, Resolution::Page), None, |index, take| {
+        analysis.tell_stories(index, &listed_spikes(&report.vms[index]).cloned().collect::<Vec<_>>(), take);
     })
 }
 
@@ -48,9 +48,11 @@ pub fn whole(title: &str, document: &[Block]) -> String {
 
 /// The page of a run of `kvmlat watch`, whose single ticks are gone. `story` tells one spike of a VM.
 pub fn watched(report: &Report, run: &WatchedRun, story: impl Fn(&Vm, &Spike) -> Story) -> String {
-    page(report, &Courses::of_listed_spikes(report, Resolution::Page), Some(run), |index| {
+    page(report, &Courses::of_listed_spikes(report, Resolution::Page), Some(run), |index, take| {
         let vm = &report.vms[index];
-        listed_spikes(vm).map(|spike| story(vm, spike)).collect()
+        for spike in listed_spikes(vm) {
+            take(story(vm, spike));
+        }
     })
 }
 
@@ -60,13 +62,18 @@ fn listed_spikes(vm: &Vm) -> impl Iterator<Item = &Spike> {
     vm.spikes.iter().take(MOST_SPIKES).chain(stalls)
 }
 
+/// `tell` hands out the stories of the VM with an index.
 fn page(
     report: &Report,
     courses: &Courses<'_>,
     watch: Option<&WatchedRun>,
-    stories: impl Fn(usize) -> Vec<Story>,
+    tell: impl Fn(usize, &mut dyn FnMut(Story)),
 ) -> String {
-    let replay = |(index, course)| Replay { course, stories: stories(index), watch };
+    let replay = |(index, course)| {
+        let mut pictures = Pictures::default();
+        tell(index, &mut |story| pictures.add(&report.vms[index], &story));
+        Replay { course, pictures, watch }
+    };
     let replays: Vec<_> = courses.0.iter().enumerate().map(replay).collect();
     let content = lay_out(&report::for_page(report, &replays));
     match report.vms.first() {
@@ -190,7 +197,7 @@ mod tests {
         let lanes = vec![Lane { track: Track::HostCpu { cpu: 0 }, spans: (0..600).map(span).collect() }];
         let story = Story { spike, from_ns: 0, to_ns: 60_000, steps: Vec::new(), lanes };
 
-        let page = page(&report, &courses, None, |_| vec![story.clone(); 20]);
+        let page = page(&report, &courses, None, |_, take| take(story.clone()));
         assert!((3_000_000..5_000_000).contains(&page.len()), "{}", page.len());
         assert!(page.contains("id=\"spike-0-1\"") && page.contains("Choose one with --guest"));
     }

@@ -2,17 +2,16 @@
 
 use kvmlat_model::cause::Kind;
 use kvmlat_model::report::{Latency, Part, Series, Spike, Stalls, Vm};
-use kvmlat_model::story::Story;
 use kvmlat_units::{count, counted, duration, instant, percent};
 
 use super::causes;
+use super::pictures::Pictures;
 use super::stacks::stacks;
 use super::subject::{Medium, Subject};
-use crate::present::chart::Timeline;
-use crate::present::document::{Block, LargestPart, ListedSpike, SpikeList, SpikePicture, section, section_of_tables};
+use crate::present::document::{Block, ListedSpike, SpikeList, section, section_of_tables};
+use crate::present::series;
 use crate::present::table::{MOST_ROWS, Row, Table, row, share};
-use crate::present::words::{advice_for, joined, main_detail, notable_splits, owner, splits, terse};
-use crate::present::{series, steps};
+use crate::present::words::{joined, main_detail, notable_splits, owner, splits, terse};
 
 const PARTS_ON_A_SCREEN: usize = 3;
 
@@ -20,8 +19,8 @@ const PARTS_ON_A_SCREEN: usize = 3;
 pub fn worst(&Subject { vm, medium, .. }: &Subject) -> Vec<Block> {
     match medium {
         Medium::Terminal => section("Worst spikes", compact(&vm.spikes, series::of(vm))),
-        Medium::Markdown => section("Worst spikes", one_by_one(vm, Listed::Headline, &[])),
-        Medium::Page(replay) => section("Spikes", one_by_one(vm, Listed::Headline, &replay.stories)),
+        Medium::Markdown => section("Worst spikes", one_by_one(vm, Listed::Headline, &Pictures::default())),
+        Medium::Page(replay) => section("Spikes", one_by_one(vm, Listed::Headline, &replay.pictures)),
     }
 }
 
@@ -55,7 +54,7 @@ pub fn beside_ticks(&Subject { vm, medium, .. }: &Subject) -> Vec<Block> {
         let longest = match medium {
             Medium::Terminal => compact(&stalls.spikes, Series::Stall).into_iter().chain([hint]).collect(),
             Medium::Markdown => vec![Block::Table(by_largest_part(&stalls.spikes, Series::Stall)), hint],
-            Medium::Page(replay) => one_by_one(vm, Listed::Stalls, &replay.stories),
+            Medium::Page(replay) => one_by_one(vm, Listed::Stalls, &replay.pictures),
         };
         blocks.extend(section("Longest stalls", longest));
     }
@@ -93,51 +92,23 @@ enum Listed {
     Stalls,
 }
 
-/// Each spike of a list, with a picture if its story is among `stories`.
-fn one_by_one(vm: &Vm, listed: Listed, stories: &[Story]) -> Vec<Block> {
+/// Each spike of a list, with its picture if there is one.
+fn one_by_one(vm: &Vm, listed: Listed, pictures: &Pictures) -> Vec<Block> {
     let (noun, title, figures, spikes) = match (listed, &vm.stalls) {
         (Listed::Headline, _) => ("spike", "Spike", vm.headline(), &vm.spikes),
         (Listed::Stalls, Some(stalls)) => ("stall", "Stall", vm.beside_headline(Series::Stall), &stalls.spikes),
         (Listed::Stalls, None) => return Vec::new(),
     };
     let Some(&Latency { series, over_threshold: total, .. }) = figures else { return Vec::new() };
-    let key = |spike: &Spike| (spike.due_ns, spike.latency_ns, spike.vcpu, spike.guest_pid);
     let shown = spikes.iter().zip(1_usize..).map(|(spike, number)| ListedSpike {
         title: format!("{title} {number}: {}", series::size(series, spike.latency_ns)),
         place: series::place(series, spike),
         bill: bill(spike),
         stacks: stacks(spike),
-        picture: stories.iter().find(|story| key(&story.spike) == key(spike)).map(|story| picture(vm, series, story)),
+        picture: pictures.of(series, spike),
     });
     let list = SpikeList { series, noun, total, spikes: shown.collect() };
     if list.spikes.is_empty() { Vec::new() } else { vec![Block::Spikes(list)] }
-}
-
-fn picture(vm: &Vm, series: Series, story: &Story) -> SpikePicture {
-    let largest = series::largest_loss(&story.spike);
-    let advice = largest.and_then(|part| advice_for(vm, part));
-    let steps = steps::rows(story).into_iter().map(|[at, length, stage, _, what]| row([what, at, length, stage]));
-    SpikePicture {
-        latency_ns: story.spike.latency_ns,
-        due_ns: story.spike.due_ns,
-        vcpu: story.spike.vcpu,
-        largest: largest.map(|part| LargestPart { kind: part.kind, owner: owner(part), brief: brief(part) }),
-        timeline: Timeline::of(series, story),
-        steps: Table::new(&["Step", ">At", ">For", "Stage"], steps),
-        remedy: advice.map(|advice| (advice.title.clone(), advice.change.clone())),
-    }
-}
-
-/// A part's owner with the telling words first, for a narrow column.
-fn brief(part: &Part) -> String {
-    match (part.kind, main_detail(part.detail.as_ref(), &part.splits, part.ns)) {
-        (Kind::HostTask | Kind::GuestTask, Some(work)) => format!("{work} in {}", part.name),
-        (Kind::HostTask | Kind::GuestTask | Kind::Guest, _) => owner(part),
-        (Kind::Unknown, _) => format!("unknown: {}", part.name),
-        (Kind::HaltWakeup, None) => format!("late wake from {}", part.name),
-        (_, Some(detail)) => format!("{}, {detail}", part.name),
-        (_, None) => part.name.to_string(),
-    }
 }
 
 /// One spike's bill.

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use kvmlat_model::report::{Report, Vm};
-use kvmlat_model::story::Story;
 use kvmlat_watch::directory::KeptSpike;
 
+use super::pictures::Pictures;
 use crate::present::chart::Course;
 
 /// One VM of a report, and where it will be read.
@@ -56,8 +56,8 @@ pub enum Medium<'a> {
 pub struct Replay<'a> {
     /// The VM's ticks over time.
     pub course: &'a Course<'a>,
-    /// The stories of its worst spikes, and of the longest stalls beside them.
-    pub stories: Vec<Story>,
+    /// The pictures of its worst spikes, and of the longest stalls beside them.
+    pub pictures: Pictures,
     /// The run of `kvmlat watch` that the report is from, if it is from one.
     pub watch: Option<&'a WatchedRun>,
 }
