@@ -12,7 +12,7 @@ use tracedat::{Reader, Stream, Totals, TraceFile};
 /// Relative to the root of the repository. The first is from hardware, and is not part of the repository.
 const REAL_PAIRS: [&str; 2] = ["../shared/data/public/salamander-zstd", "traces/kworker"];
 const INTEL_PAIR: &str = "traces/intel-kworker";
-const SEED: u64 = 1;
+pub const SEED: u64 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Input {
@@ -46,7 +46,6 @@ impl Input {
             fs::remove_dir_all(&partial)?;
         }
         fs::create_dir_all(&partial)?;
-        let named = |name: &str| Scenario::named(name).with_context(|| format!("the simulator has no scenario {name}"));
         let simulate = |scenario: Scenario| Ok(scenario.stream(SEED, &partial, &mut |_| {}).map(drop)?);
         match self {
             Input::Pair => copy_pair(&partial),
@@ -58,6 +57,10 @@ impl Input {
         }?;
         Ok(fs::rename(partial, directory)?)
     }
+}
+
+pub fn named(name: &str) -> Result<Scenario> {
+    Scenario::named(name).with_context(|| format!("the simulator has no scenario {name}"))
 }
 
 pub fn real_pair() -> Result<&'static Path> {

@@ -1,8 +1,10 @@
 //! Times kvmlat beside its peers, in the same run on the same files. `benches/run` builds everything and starts this.
 
+mod commands;
 mod decompress;
 mod inputs;
 mod measure;
+mod perf;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -20,7 +22,7 @@ use tracedat::TraceFile;
 #[derive(Parser)]
 #[command(name = "benches/run")]
 struct Args {
-    /// The inputs to time [default: all]
+    /// The inputs to time [default: all, and then the other commands]
     inputs: Vec<Input>,
     /// Where the inputs are kept; delete it to make them anew [default: target/bench]
     #[arg(long, value_name = "DIR")]
@@ -41,7 +43,8 @@ fn main() -> Result<()> {
     let this = env::current_exe()?;
     let tools = this.parent().context("this program is in no directory")?;
     let store = args.keep_in.unwrap_or_else(|| tools.with_file_name("bench"));
-    let inputs = if args.inputs.is_empty() { Input::value_variants().to_vec() } else { args.inputs };
+    let times_everything = args.inputs.is_empty();
+    let inputs = if times_everything { Input::value_variants().to_vec() } else { args.inputs };
     let mut missing = inputs.iter().filter(|input| !store.join(input.name()).join(EVENTS_FILE).exists());
     if args.make {
         return missing.try_for_each(|&input| make(input, &store.join(input.name())));
@@ -60,10 +63,11 @@ fn main() -> Result<()> {
         let with_peers = args.all_peers || matches!(input, Input::Pair | Input::Repeated | Input::IntelRepeated);
         rows.push(time(input, &store.join(input.name()), tools, with_peers)?);
     }
+    let commands = times_everything.then(|| commands::time(&tools.join("kvmlat"), &store)).transpose()?;
     println!("{} The real pair is `{}`.\n", machine(), inputs::real_pair()?.file_name().unwrap_or_default().display());
     tables::print_measurements(&rows);
     println!();
-    tables::print_targets(&rows);
+    tables::print_targets(&rows, commands.as_ref());
     Ok(())
 }
 
@@ -106,6 +110,7 @@ fn time(input: Input, directory: &Path, tools: &Path, with_peers: bool) -> Resul
         report,
         one_thread: kvmlat(&["report", "--threads", "1"])?,
         explain: kvmlat(&["explain"])?,
+        html: kvmlat(&["report", "--format", "html"])?,
         peers: with_peers.then(peers).transpose()?,
     })
 }

@@ -1,5 +1,6 @@
 //! The results as Markdown: what was measured, then each target against it.
 
+use crate::commands::{Commands, LOG_LINES};
 use crate::inputs::Input;
 use crate::measure::Cost;
 
@@ -11,6 +12,7 @@ pub struct Row {
     pub report: Cost,
     pub one_thread: Cost,
     pub explain: Cost,
+    pub html: Cost,
     /// The bare libtracecmd loop and `trace-cmd report`.
     pub peers: Option<[Cost; 2]>,
 }
@@ -27,19 +29,20 @@ fn cell(cost: Cost) -> String {
 
 pub fn print_measurements(rows: &[Row]) {
     println!(
-        "| Input | Events | `kvmlat report` | Per event | With `--threads 1` | `kvmlat explain` | Decompression alone \
-         | libtracecmd loop | `trace-cmd report` |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "| Input | Events | `kvmlat report` | Per event | With `--threads 1` | `kvmlat explain` | HTML | Decompression alone \
+         | libtracecmd loop | `trace-cmd report` |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
     for row in rows {
         let [bare_loop, trace_cmd] = row.peers.map_or(["not run".into(), "not run".into()], |peers| peers.map(cell));
         println!(
-            "| {} | {:.1} M | {} | {:.0} ns | {} | {} | {:.3} s | {bare_loop} | {trace_cmd} |",
+            "| {} | {:.1} M | {} | {:.0} ns | {} | {} | {} | {:.3} s | {bare_loop} | {trace_cmd} |",
             row.input.name(),
             row.events as f64 / 1e6,
             cell(row.report),
             row.nanoseconds_per_event(),
             cell(row.one_thread),
             cell(row.explain),
+            cell(row.html),
             row.decompression_seconds,
         );
     }
@@ -50,11 +53,12 @@ enum Bound {
     AtLeast(f64),
 }
 
-pub fn print_targets(rows: &[Row]) {
+pub fn print_targets(rows: &[Row], commands: Option<&Commands>) {
     let row = |input| rows.iter().find(|row| row.input == input);
     let ratio = |a, b, of: fn(&Row) -> f64| Some(of(row(a)?) / of(row(b)?));
     let over_decompression = |input| row(input).map(|row| row.report.seconds / row.decompression_seconds);
     let under_trace_cmd = |input| row(input).and_then(|row| Some(row.peers?[1].seconds / row.report.seconds));
+    let growth = |[short, long]: [Cost; 2]| long.seconds / short.seconds;
     let targets = [
         ("repeated: time over decompression alone", Bound::AtMost(1.5), over_decompression(Input::Repeated)),
         ("intel-repeated: time over decompression alone", Bound::AtMost(3.0), over_decompression(Input::IntelRepeated)),
@@ -83,6 +87,25 @@ pub fn print_targets(rows: &[Row]) {
             Bound::AtMost(100.0),
             rows.iter().map(|row| row.explain.megabytes).reduce(f64::max),
         ),
+        ("any input: MB for HTML", Bound::AtMost(100.0), rows.iter().map(|row| row.html.megabytes).reduce(f64::max)),
+        (
+            "perf.data: `perf kvm stat report` over time",
+            Bound::AtLeast(1.0),
+            commands.map(|all| all.perf_kvm_stat.seconds / all.perf_data.seconds),
+        ),
+        ("perf.data: MB", Bound::AtMost(100.0), commands.map(|all| all.perf_data.megabytes)),
+        (
+            "`--top 100000`: time for ten times the spikes",
+            Bound::AtMost(11.0),
+            commands.map(|all| growth(all.many_spikes)),
+        ),
+        ("`compare`: time for ten times the log", Bound::AtMost(11.0), commands.map(|all| growth(all.log))),
+        (
+            "`compare`: million lines a second",
+            Bound::AtLeast(5.0),
+            commands.map(|all| LOG_LINES as f64 / 1e6 / all.log[1].seconds),
+        ),
+        ("`compare`: MB", Bound::AtMost(100.0), commands.map(|all| all.log[1].megabytes)),
     ];
     println!("| Figure | Target | Measured | Met |\n|---|--:|--:|---|");
     for (figure, bound, measured) in targets {

@@ -182,8 +182,13 @@ fn raw_cycles_are_converted_by_the_lengths_of_halts_and_called_an_estimate() {
 
 #[test]
 fn the_exits_of_a_perf_data_are_those_of_perfs_own_report() {
-    let ours = report(&repo("fixtures/perf/sched.data.xz"), &[]);
-    let perfs = fs::read_to_string(repo("fixtures/perf/sched-report.txt")).unwrap();
+    assert_exits_are_perfs("sched");
+    assert_exits_are_perfs("stat");
+}
+
+fn assert_exits_are_perfs(name: &str) {
+    let ours = report(&repo(&format!("fixtures/perf/{name}.data.xz")), &[]);
+    let perfs = fs::read_to_string(repo(&format!("fixtures/perf/{name}-report.txt"))).unwrap();
     let exits = ours["vms"][0]["exits"].as_array().unwrap();
     assert_eq!(exits.len(), 4);
     for exit in exits {
