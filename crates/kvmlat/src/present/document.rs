@@ -7,7 +7,7 @@ use std::rc::Rc;
 use kvmlat_model::cause::Kind;
 use kvmlat_model::report::Series;
 
-use super::chart::{Figure, Mark, Timeline};
+use super::chart::{Figure, Mark, PageTimeline};
 use super::table::Table;
 
 /// One part of a document.
@@ -145,7 +145,7 @@ pub struct SpikePicture {
     pub due_ns: i64,
     pub vcpu: u32,
     pub largest: Option<LargestPart>,
-    pub timeline: Timeline,
+    pub timeline: PageTimeline,
     pub steps: Table,
     /// The title and the change of the advice that answers its largest part.
     pub remedy: Option<(String, String)>,

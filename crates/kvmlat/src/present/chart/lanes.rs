@@ -1,6 +1,6 @@
 //! One spike's timeline as rows of blocks, few enough to draw. However they are thinned, each owner keeps its time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kvmlat_model::cause::Kind;
 use kvmlat_model::report::{Series, Vm};
@@ -33,12 +33,39 @@ pub struct Timeline {
     pub is_thinned: bool,
 }
 
-impl Timeline {
-    /// The timeline of `story` for a page.
-    pub fn of(series: Series, story: &Story) -> Self {
-        Self::exact(series, story).thinned(MOST_EXACT_SPANS, PAGE_STRETCHES)
-    }
+/// A timeline for a page, which holds hundreds of them. Its blocks name their owners by number.
+pub struct PageTimeline {
+    /// The timeline without its rows.
+    pub frame: Timeline,
+    /// The kind and the label of each owner.
+    pub owners: Vec<(Option<Kind>, String)>,
+    /// Each row's name and its blocks.
+    pub rows: Vec<(String, Vec<NumberedBlock>)>,
+}
 
+/// A block's start, its end and the place of its owner.
+type NumberedBlock = (i64, i64, usize);
+
+impl PageTimeline {
+    /// The timeline of `story`.
+    pub fn of(series: Series, story: &Story) -> Self {
+        let mut frame = Timeline::exact(series, story).thinned(MOST_EXACT_SPANS, PAGE_STRETCHES);
+        let mut owners = Vec::new();
+        let mut places = HashMap::new();
+        let mut numbered = |span: &Span| {
+            let place = places.entry((span.kind, span.label.clone())).or_insert_with_key(|owner| {
+                owners.push(owner.clone());
+                owners.len() - 1
+            });
+            (span.start_ns, span.end_ns, *place)
+        };
+        let rows =
+            frame.rows.drain(..).map(|(name, spans)| (name, spans.iter().map(&mut numbered).collect())).collect();
+        Self { frame, owners, rows }
+    }
+}
+
+impl Timeline {
     fn exact(series: Series, story: &Story) -> Self {
         let since_due = |ns: i64| ns.saturating_sub(story.spike.due_ns);
         let shift = |span: Span| Span { start_ns: since_due(span.start_ns), end_ns: since_due(span.end_ns), ..span };

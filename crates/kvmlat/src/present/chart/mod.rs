@@ -21,7 +21,7 @@ pub use draw::save;
 pub use figure::{Figure, Layer, Point, Symbol};
 pub use findings::{causes, exits, histogram};
 pub use format::Format;
-pub use lanes::{Timeline, spike, track_name};
+pub use lanes::{PageTimeline, Timeline, spike, track_name};
 pub use over_time::Mark;
 pub use runs::{Distribution, Maxima, histograms, maxima};
 pub use style::{Ink, Shape};

@@ -3,34 +3,25 @@
 //! A lane's `data-spans` has three numbers for each block: the nanoseconds since the end of the block before it, or
 //! since the start of the window; its length; and the place of its owner in the list `.owners`.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
-use kvmlat_model::cause::Kind;
 use maud::{Markup, html};
 
 use super::plot;
 use super::text::{name, percentage};
-use crate::present::chart::{Ink, Timeline};
+use crate::present::chart::{Ink, PageTimeline, Timeline};
 
 /// The timeline of a delay that lasted `latency_ns`.
-pub fn markup(timeline: &Timeline, latency_ns: i64) -> Markup {
-    let Timeline { axis, window_ns: [from_ns, to_ns], ends: [first, last], rows, is_thinned } = timeline;
-    let mut owners: Vec<(Option<Kind>, &str)> = Vec::new();
-    let mut places = HashMap::new();
+pub fn markup(PageTimeline { frame, owners, rows }: &PageTimeline, latency_ns: i64) -> Markup {
+    let Timeline { axis, window_ns: [from_ns, to_ns], ends: [first, last], is_thinned, .. } = frame;
     let mut lanes = Vec::new();
     for (title, blocks) in rows {
         let mut numbers = String::new();
-        let mut end_ns = *from_ns;
-        for block in blocks {
-            let owner = (block.kind, block.label.as_str());
-            let place = *places.entry(owner).or_insert_with(|| {
-                owners.push(owner);
-                owners.len() - 1
-            });
-            let gap = block.start_ns.saturating_sub(end_ns);
-            let _ = write!(numbers, "{gap} {} {place} ", block.end_ns.saturating_sub(block.start_ns));
-            end_ns = block.end_ns;
+        let mut before_ns = *from_ns;
+        for &(start_ns, end_ns, place) in blocks {
+            let gap = start_ns.saturating_sub(before_ns);
+            let _ = write!(numbers, "{gap} {} {place} ", end_ns.saturating_sub(start_ns));
+            before_ns = end_ns;
         }
         lanes.push((title, numbers));
     }

@@ -7,7 +7,7 @@ use kvmlat_model::cause::Kind;
 use kvmlat_model::report::{Part, Series, Spike, SpikeKey, Vm};
 use kvmlat_model::story::Story;
 
-use crate::present::chart::Timeline;
+use crate::present::chart::PageTimeline;
 use crate::present::document::{LargestPart, SpikePicture};
 use crate::present::table::{Table, row};
 use crate::present::words::{advice_for, main_detail, owner};
@@ -43,7 +43,7 @@ fn picture(vm: &Vm, series: Series, story: &Story) -> SpikePicture {
         due_ns: story.spike.due_ns,
         vcpu: story.spike.vcpu,
         largest: largest.map(|part| LargestPart { kind: part.kind, owner: owner(part), brief: brief(part) }),
-        timeline: Timeline::of(series, story),
+        timeline: PageTimeline::of(series, story),
         steps: Table::new(&["Step", ">At", ">For", "Stage"], steps),
         remedy: advice.map(|advice| (advice.title.clone(), advice.change.clone())),
     }
