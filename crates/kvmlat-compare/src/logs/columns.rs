@@ -33,6 +33,8 @@ const POSITION: [&str; 19] = [
     "pid",
 ];
 const TALLY: [&str; 7] = ["count", "counts", "samples", "frequency", "occurrences", "hits", "anzahl"];
+/// Fewer latencies than this can all rise by chance.
+const TELLING_ROWS: usize = 10;
 
 pub(super) fn read(text: &Text, options: &Options) -> Result<Run, Error> {
     let table = Table::find(text, options).ok_or(Error::Unrecognised)?;
@@ -127,23 +129,25 @@ fn choose(table: &Table, options: &Options) -> Result<usize, Error> {
         )));
     }
     let rises = |column: usize| {
-        values(column).nth(2).is_some()
-            && values(column).filter_map(|cell| cell.value(Decimal::Point)).is_sorted_by(|a, b| a < b)
+        let numbers = values(column).filter_map(|cell| cell.value(Decimal::Point).or(cell.value(Decimal::Comma)));
+        values(column).nth(2).is_some() && numbers.is_sorted_by(|a, b| a < b)
     };
     let named = |column: usize| has_word(title(column), &LATENCY);
-    if !numeric.iter().any(|&column| named(column))
-        && let Some(empty) = (0..width).find(|&column| named(column))
-    {
-        return Err(Error::File(format!(
-            "the column `{}` has no numbers; fill it, or name another with --column",
-            title(empty)
-        )));
-    }
     let placed = |column: usize| {
         has_word(title(column), &POSITION)
             || is_overruns(title(column))
             || (!table.heading.is_empty() && is_counter(column))
     };
+    // A run that has measured nothing must not vanish from among the others.
+    let has_named = (0..width).any(named);
+    let is_for_latencies =
+        |column| if has_named { named(column) } else { !placed(column) && unit_of(title(column)).is_some() };
+    if let Some(empty) = (0..width).find(|column| is_for_latencies(*column) && !numeric.contains(column)) {
+        return Err(Error::File(format!(
+            "the column `{}` has no numbers; fill it, or name another with --column",
+            title(empty)
+        )));
+    }
     let tests: [&dyn Fn(usize) -> bool; 4] = [
         &|_| numeric.len() == 1,
         &named,
@@ -164,8 +168,10 @@ fn choose(table: &Table, options: &Options) -> Result<usize, Error> {
             "its commas could separate columns or be decimal marks; pass --column 2, or --decimal comma".into(),
         )),
         found => {
-            // Without a heading, only its rising tells a clock or a counter from latencies.
-            let likely = found.unwrap_or_default().iter().filter(|&&column| named(column) || !rises(column));
+            // Where no heading says so, only its rising tells a clock or a counter from latencies.
+            let is_clock =
+                |column| rises(column) && (title(column).is_empty() || values(column).count() >= TELLING_ROWS);
+            let likely = found.unwrap_or_default().iter().filter(|&&column| named(column) || !is_clock(column));
             let likely = likely.map(|&column| (column + 1, title(column).to_owned())).collect();
             Err(Error::Columns { listing: listing(), likely })
         }

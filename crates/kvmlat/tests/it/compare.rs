@@ -128,6 +128,18 @@ fn each_column_of_samples_is_a_run_unless_one_is_chosen() {
 }
 
 #[test]
+fn no_column_of_samples_is_dropped_for_its_commas_for_rising_or_for_being_empty() {
+    let maxima = |table: &str| {
+        let all = runs(compare(&["-"]).write_stdin(table), 0);
+        Vec::from_iter(all.as_array().unwrap().iter().map(|run| run["max_ns"].as_i64().unwrap()))
+    };
+    assert_eq!(maxima("time;quiet_us;loaded_us\n1;4,5;9,25\n2;5,5;120,5\n3;4,0;11,0\n"), [5_500, 120_500]);
+    assert_eq!(maxima("a_us,b_us,c_us\n5,7,10\n4,9,20\n6,8,900\n"), [6_000, 9_000, 900_000]);
+    let refusal = compare(&["-"]).write_stdin("quiet_us,loaded_us\n5,\n4,\n6,\n").assert().code(2);
+    assert!(String::from_utf8_lossy(&refusal.get_output().stderr).contains("`loaded_us` has no numbers"));
+}
+
+#[test]
 fn exit_counts_and_rates_stand_side_by_side() {
     let arguments = ["a=../../traces/quiet", "b=../../traces/kworker", "latency.log"];
     let all = runs(&mut compare(&arguments), 0);
