@@ -2,7 +2,7 @@
 
 use kvmlat_model::cause::{Kind, Label, Term};
 use kvmlat_model::finding::{Finding, Findings};
-use kvmlat_model::report::{Cause, Severity, Vm};
+use kvmlat_model::report::{Advice, Cause, Severity, Vm};
 use kvmlat_tuning::advice;
 use kvmlat_units::{counted, duration};
 
@@ -43,7 +43,13 @@ pub(super) fn add(vm: &mut Vm) {
     cause.max_ns = cause.max_ns.max(delays.max_ns);
 
     if !vm.advice.iter().any(|advice| advice.kind == cause.kind && advice.name == cause.name) {
-        vm.advice.extend(advice::advise(&Vm { causes: vec![cause.clone()], ..Vm::default() }, None, None));
+        let evidence = format!(
+            "While it sent the trace, it delayed {} by up to {}.",
+            counted(delays.ticks, noun),
+            duration(delays.max_ns)
+        );
+        let own_advice = advice::advise(&Vm { causes: vec![cause.clone()], ..Vm::default() }, None, None);
+        vm.advice.extend(own_advice.into_iter().map(|advice| Advice { evidence: evidence.clone(), ..advice }));
     }
     let place = vm.causes.partition_point(|other| other.total_ns >= cause.total_ns);
     vm.causes.insert(place, cause);
