@@ -68,10 +68,9 @@ impl Merge {
         (merge, Stretch { streams, setup, since_ns, elapsed })
     }
 
-    /// Hands over what has arrived, for one turn. `is_complete` says that no more will.
-    pub fn pump(&mut self, spools: &[&Spools], is_complete: bool, listener: &mut dyn Listener) -> Result<Turn> {
+    /// Hands over, for one turn, the pages that the feeder had when it last looked.
+    pub fn pump(&mut self, spools: &[&Spools], listener: &mut dyn Listener) -> Result<Turn> {
         let began = Instant::now();
-        self.feeder.look(spools, is_complete);
         loop {
             if let Some(item) = self.feeder.next() {
                 if let Item::Gap(Gap { stream, cpu, from, until: Some(until), cause: GapCause::Late, .. }) = item

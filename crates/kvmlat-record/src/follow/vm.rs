@@ -154,19 +154,25 @@ impl Vm {
         let Some(Tracing { traces, merge: Some(merge), elapsed, lost_at, .. }) = &mut self.tracing else {
             return Ok(());
         };
+        let spools = traces.spools(host, self.guest.as_ref().map(|guest| &guest.side.spools));
+        // A second signal gives up what is left.
+        let drain = |merge: &mut Merge, listener: &mut dyn Listener| -> Result<bool> {
+            while merge.pump(&spools, listener)? == Turn::Behind {
+                listener.progress(length);
+                if shared.context.signals.insisted() {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        };
+        // Whatever had arrived while the run lasted belongs to it.
+        drain(merge, listener)?;
         let by_length = merge.since_ns + length.saturating_sub(*elapsed).as_nanos() as i64;
-        // Whatever had been read while the run lasted belongs to it.
         let until_ns = traces.instant(&merge.timebase, end).unwrap_or(by_length).max(merge.feeder.watermark());
         listener.limit(self.index, until_ns);
-        let mut is_lost = lost_at.is_some() || self.guest.as_ref().is_some_and(|guest| guest.error.is_some());
-        let spools = traces.spools(host, self.guest.as_ref().map(|guest| &guest.side.spools));
-        while merge.pump(&spools, !is_lost, listener)? == Turn::Behind {
-            listener.progress(length);
-            if shared.context.signals.insisted() {
-                is_lost = true;
-                break;
-            }
-        }
+        let is_lost = lost_at.is_some() || self.guest.as_ref().is_some_and(|guest| guest.error.is_some());
+        merge.feeder.look(&spools, !is_lost);
+        let is_lost = !drain(merge, listener)? || is_lost;
         if is_lost {
             listener.limit(self.index, merge.feeder.watermark().min(until_ns));
         }
@@ -227,7 +233,8 @@ impl Vm {
         self.open_merge(shared, host, listener)?;
         let Some(Tracing { traces, merge: Some(merge), .. }) = &mut self.tracing else { return Ok(Turn::CaughtUp) };
         let spools = traces.spools(host, self.guest.as_ref().map(|guest| &guest.side.spools));
-        let turn = merge.pump(&spools, false, listener)?;
+        merge.feeder.look(&spools, false);
+        let turn = merge.pump(&spools, listener)?;
         if let Some(guest) = &mut self.guest {
             let stream = traces.watched();
             guest.side.spools.trim(|cpu| kept_for(merge.feeder.backlog(LiveLane { stream, cpu }), shared.flight))?;

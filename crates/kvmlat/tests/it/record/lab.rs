@@ -24,12 +24,22 @@ fn share_in_guest_time(dir: &Path) -> f64 {
     f64::from(inside) / f64::from(all)
 }
 
+/// QEMU's emulated processors now and then miss a patch of the kernel's code, which crashes the lab's host whenever
+/// tracing is switched on. Such a run says nothing about kvmlat, and is repeated.
 pub fn run_scenario(name: &str) -> TempDir {
-    let dir = tempfile::tempdir().unwrap();
-    let mut lab = Command::new(repo("lab/run"));
-    let run = lab.args([name, "--out"]).arg(dir.path()).env("KVMLAT", env!("CARGO_BIN_EXE_kvmlat")).output().unwrap();
-    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
-    dir
+    let mut attempts_left = 3;
+    loop {
+        let dir = tempfile::tempdir().unwrap();
+        let mut lab = Command::new(repo("lab/run"));
+        lab.args([name, "--out"]).arg(dir.path()).env("KVMLAT", env!("CARGO_BIN_EXE_kvmlat"));
+        let run = lab.output().unwrap();
+        if run.status.success() {
+            return dir;
+        }
+        let said = String::from_utf8_lossy(&run.stderr);
+        attempts_left -= 1;
+        assert!(said.contains("Oops: int3") && attempts_left > 0, "{said}");
+    }
 }
 
 #[test]

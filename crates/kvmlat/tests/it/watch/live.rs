@@ -1,11 +1,13 @@
-//! A watch of running VMs, on an imitated host.
+//! A watch of running VMs: on an imitated host, and in the lab.
 
 use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::record::host::{Host, assert_says, run, wait_for};
+use super::directory::kvmlat;
+use crate::record::host::{Host, VM, assert_says, run, wait_for};
+use crate::record::lab::run_scenario;
 use crate::support::{repo, report};
 
 /// Each of the report's gaps for its VM number `vm`, with whether it is severe.
@@ -69,4 +71,28 @@ fn a_watch_that_cannot_begin_leaves_nothing() {
     let host = Host::with_events();
     assert_says(&run(host.watch("").env("FAULT", "guest-refuses"), 2), &["Start `trace-cmd agent`"]);
     assert!(!host.out().exists());
+}
+
+#[test]
+#[ignore = "boots the emulated lab, for about four minutes"]
+fn in_the_lab_two_vms_are_followed_through_restarts_of_a_tester_and_an_agent() {
+    let dir = run_scenario("watch");
+    let lines = fs::read_to_string(dir.path().join("lines.json")).unwrap();
+    let lines: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let mut planted: Vec<_> = lines
+        .iter()
+        .filter(|line| line["parts"][0]["name"] == "hog")
+        .map(|line| (line["vm"].as_str().unwrap(), line["host_cpu"].as_u64().unwrap()))
+        .collect();
+    planted.sort_unstable();
+    assert_eq!(planted, [(VM, 1), (VM, 1), ("Second", 2), ("Second", 2)]);
+    let run_dir = dir.path().join("run");
+    let report = report(&run_dir, &[]);
+    assert!(
+        gaps(&report, 0).contains(&("unmeasured", true)) && gaps(&report, 1).contains(&("unwatched", true)),
+        "{report}"
+    );
+    for vm in [VM, "Second"] {
+        assert_says(&run(kvmlat(&format!("explain --guest {vm}")).arg(&run_dir), 0), &[vm, "Timeline"]);
+    }
 }
