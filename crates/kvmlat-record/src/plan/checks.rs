@@ -147,7 +147,12 @@ fn vcpus(request: &Request, plan: &Plan) -> Finding {
         place.collect::<Vec<_>>().join(", ")
     };
     let chosen = format_cpu_list(&request.cpus);
-    let pin = |tid| format!("taskset -pc {} {tid}", request.cpus.first().map_or("CPU".into(), u32::to_string));
+    let cpu = request.cpus.first().map_or("CPU".into(), u32::to_string);
+    // libvirt confines each vCPU to a cpuset, which taskset cannot widen.
+    let pin = |vcpu: &kvmlat_host::VcpuThread| match shlex::try_quote(&vm.name) {
+        Ok(name) if vm.libvirt => format!("virsh vcpupin --domain {name} --vcpu {} --cpulist {cpu} --live", vcpu.index),
+        _ => format!("taskset -pc {cpu} {}", vcpu.tid),
+    };
     if vm.vcpus.is_empty() {
         let remedy = "Start QEMU with -name NAME,debug-threads=on";
         return (
@@ -158,7 +163,7 @@ fn vcpus(request: &Request, plan: &Plan) -> Finding {
     if measured.is_empty() {
         let name = &vm.name;
         let places = places(&vm.vcpus);
-        let pin = pin(vm.vcpus[0].tid);
+        let pin = pin(&vm.vcpus[0]);
         return (
             Fail,
             format!(
@@ -170,7 +175,7 @@ fn vcpus(request: &Request, plan: &Plan) -> Finding {
         Some(vcpu) => {
             let index = vcpu.index;
             let cpus = format_cpu_list(&plan.target.cpus);
-            let pin = pin(vcpu.tid);
+            let pin = pin(vcpu);
             (Warn, format!("vCPU {index} of {} is not pinned, so CPUs {cpus} are recorded. To pin it: {pin}", vm.name))
         }
         None => (Pass, format!("{} (pid {}) has {}", vm.name, vm.pid, places(measured))),

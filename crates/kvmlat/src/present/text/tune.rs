@@ -100,10 +100,10 @@ pub fn summary(summary: &Summary) -> String {
     let worst = |run: &Run| duration(run.max_ns.unwrap_or(0));
     let kept = search.kept().count() as u64;
     let (change, state) = match (kept, summary.is_kept) {
-        (0, _) => (format!("The worst tick is {} late.", worst(best)), "Every setting is as it was."),
+        (0, _) => (format!("The worst latency is {}.", worst(best)), "Every setting is as it was."),
         (_, is_kept) => (
             format!(
-                "{} took the worst tick from {} to {}.",
+                "{} took the worst latency from {} to {}.",
                 counted(kept, "step"),
                 worst(&search.baseline),
                 worst(best)

@@ -102,6 +102,10 @@ fn a_vcpu_that_may_move_is_followed() {
     host.add_vm(9000, "loose", "vhost-vsock-pci,guest-cid=7", &[(9001, "1-2")]);
     let said = run(&mut host.record("--dry-run --guest loose --cpu 2"), 0);
     assert_says(&said, &["not pinned, so CPUs 1-2 are recorded", "taskset -pc 2 9001", "'(CPU>=1&&CPU<=2)'"]);
+
+    host.add_vm(9100, "managed", "vhost-vsock-pci,guest-cid=8,id=charmonitor", &[(9101, "1-2")]);
+    let said = run(&mut host.record("--dry-run --guest managed --cpu 2"), 0);
+    assert_says(&said, &["virsh vcpupin --domain managed --vcpu 0 --cpulist 2 --live"]);
 }
 
 #[test]

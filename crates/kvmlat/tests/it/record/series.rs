@@ -42,7 +42,9 @@ fn a_stall_that_no_tick_met_stops_it_unless_the_series_is_chosen() {
     assert_eq!(truth.spikes(0, Series::Thread).count(), 0);
     assert_says(&record(&host, "--break-at 100us --max-latency 100us", 1), &["by a stall that was 40", "hog"]);
 
-    let said = record(&host, "--force --break-at 100us --series thread --history 20ms --max-latency 100us", 0);
+    // The run must last longer than its history.
+    let soak = "--force --break-at 100us --series thread --history 20ms --max-latency 100us";
+    let said = record_then(&host, soak, "; sleep 0.15", 0);
     assert_says(&said, &["by the command's end"]);
     // The stalls of the run were not counted, so only that series can be judged.
     assert_says(&host.gate("100us", 3), &["these ticks were not counted"]);
