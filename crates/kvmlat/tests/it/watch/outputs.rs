@@ -143,3 +143,9 @@ fn prometheus_scrapes_a_watch_and_its_alert_fires() {
     run(Command::new("promtool").args(["check", "metrics"]).stdin(File::open(path("scraped")).unwrap()), 0);
     run(Command::new("promtool").args(["check", "rules"]).arg(rules), 0);
 }
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn the_rules_fire_on_an_early_spike_and_on_figures_that_stand_still() {
+    run(Command::new("promtool").args(["test", "rules"]).arg(repo("crates/kvmlat/tests/it/watch/alerts.yml")), 0);
+}
