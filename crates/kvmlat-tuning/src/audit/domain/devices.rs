@@ -77,18 +77,22 @@ fn timers(domain: &Domain) -> Finding {
     }
 }
 
+const USB: (&str, &str) = ("USB", "Write `<controller type='usb' model='none'/>`, and remove the devices on it.");
+
 /// A device's name in a sentence and its fix, if it is emulated.
 fn emulated(device: Node) -> Option<(&'static str, &'static str)> {
     let child = |name: &str| device.children().find(|child| child.has_tag_name(name));
     let model = child("model").and_then(|model| model.attribute("type")).or(device.attribute("model"));
+    let is_virtio = model.is_some_and(|model| model.starts_with("virtio"));
     let bus = child("target").and_then(|target| target.attribute("bus"));
     Some(match (device.tag_name().name(), device.attribute("type")) {
         ("graphics" | "video", _) if model != Some("none") => ("a display", "Remove `<graphics>` and `<video>`."),
         ("sound", _) => ("a sound card", "Remove `<sound>`."),
-        ("controller", Some("usb")) if model != Some("none") => {
-            ("USB", "Write `<controller type='usb' model='none'/>`, and remove the devices on it.")
+        ("controller", Some("usb")) if model != Some("none") => USB,
+        ("controller", Some("scsi")) if !is_virtio => {
+            ("a SCSI controller", "Write `<controller type='scsi' model='virtio-scsi'/>`.")
         }
-        ("interface", kind) if kind != Some("hostdev") && !model.is_some_and(|model| model.starts_with("virtio")) => {
+        ("interface", kind) if kind != Some("hostdev") && !is_virtio => {
             ("a network card", "Give each `<interface>` `<model type='virtio'/>`.")
         }
         ("disk", _) if matches!(bus, Some("ide" | "sata" | "fdc" | "usb")) => {
@@ -99,7 +103,11 @@ fn emulated(device: Node) -> Option<(&'static str, &'static str)> {
 }
 
 fn devices(domain: &Domain) -> Finding {
-    let found = distinct(domain.all("devices").flat_map(|devices| devices.children()).filter_map(emulated));
+    let listed = domain.all("devices").flat_map(|devices| devices.children()).filter_map(emulated);
+    // libvirt adds a USB controller to an x86 domain that does not mention one.
+    let mentions_usb = domain.all("devices/controller").any(|controller| controller.attribute("type") == Some("usb"));
+    let implied = (domain.is_x86() && !mentions_usb).then_some(USB);
+    let found = distinct(listed.chain(implied));
     let (names, fixes): (Vec<_>, Vec<_>) = found.into_iter().unzip();
     match names.is_empty() {
         true => ok("It has no emulated display, sound, USB, network card or disk."),

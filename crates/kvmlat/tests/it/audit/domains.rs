@@ -12,6 +12,7 @@ const TUNED: &str = "<domain type='kvm'><name>rt</name><vcpu>2</vcpu><iothreads>
     <cpu mode='host-passthrough'></cpu><features><pmu state='off'/></features>
     <clock><timer name='hpet' present='no'/><timer name='pit' tickpolicy='discard'/></clock>
     <devices><memballoon model='none'/><interface type='bridge'><model type='virtio'/></interface>
+      <controller type='scsi' model='virtio-scsi'/>
       <controller type='usb' model='none'/><video><model type='none'/></video></devices></domain>";
 
 /// The rule, how it must come out, and the text to replace.
@@ -30,6 +31,8 @@ const SPOILT: &[(&str, Status, &str, &str)] = &[
     ("pmu", Warn, "'off'", "'on'"),
     ("timers", Warn, "'discard'", "'delay'"),
     ("emulated-devices", Warn, "'virtio'", "'e1000'"),
+    ("emulated-devices", Warn, "virtio-scsi", "lsilogic"),
+    ("emulated-devices", Warn, "<controller type='usb' model='none'/>", ""),
 ];
 
 fn faults(xml: &str) -> Vec<(&'static str, Status)> {
