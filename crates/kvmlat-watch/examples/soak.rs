@@ -34,8 +34,10 @@ struct Plan {
     rounds: i64,
     /// How often a host task takes a new name.
     name_period_ns: i64,
-    /// Before this round the tester has a name that no tester has.
+    /// Before this round the tester does not measure.
     first_tester_round: i64,
+    /// Whether it has its own name until then, and no timers. If not, it has a name that no tester has.
+    tester_waits: bool,
 }
 
 /// Counts the spikes.
@@ -73,6 +75,7 @@ struct Rewriter {
     name_period_ns: i64,
     rare_from_ns: i64,
     tester_from_ns: i64,
+    tester_waits: bool,
     renamed: Finder<'static>,
     payload: Vec<u8>,
 }
@@ -87,13 +90,18 @@ impl Rewriter {
         readings
     }
 
-    fn rewrite<'r>(&'r mut self, record: Record<'r>, shift_ns: i64) -> Record<'r> {
+    /// `None` for an event that the round lacks.
+    fn rewrite<'r>(&'r mut self, record: Record<'r>, shift_ns: i64) -> Option<Record<'r>> {
         let ts = record.ts + shift_ns;
         let readings = &self.readings[record.stream][usize::from(record.id)];
         let is_switch = record.stream == 0 && record.id == self.switch_id;
-        let hides_tester = record.stream > 0 && ts < self.tester_from_ns;
+        let is_before_tester = record.stream > 0 && ts < self.tester_from_ns;
+        if is_before_tester && self.tester_waits && !readings.is_empty() {
+            return None;
+        }
+        let hides_tester = is_before_tester && !self.tester_waits;
         if readings.is_empty() && !is_switch && !hides_tester {
-            return Record { ts, ..record };
+            return Some(Record { ts, ..record });
         }
         self.payload.clear();
         self.payload.extend_from_slice(record.payload);
@@ -111,7 +119,7 @@ impl Rewriter {
         if hides_tester {
             self.replace(TESTER, NO_TESTER);
         }
-        Record { ts, payload: &self.payload, ..record }
+        Some(Record { ts, payload: &self.payload, ..record })
     }
 
     fn replace(&mut self, old: &[u8], new: &[u8]) {
@@ -133,7 +141,7 @@ fn disk_bytes(path: &Path) -> u64 {
 
 /// Calls `after_round` with the number of rounds that are done.
 fn soak(plan: Plan, after_round: &mut dyn FnMut(i64)) -> Result<Outcome> {
-    let Plan { hertz, rounds, name_period_ns, first_tester_round } = plan;
+    let Plan { hertz, rounds, name_period_ns, first_tester_round, tester_waits } = plan;
     let place = tempfile::tempdir()?;
     let period_ns = SECOND / hertz;
     let hog = Cause::HostTask("hog".into()).lasting(period_ns + 100 * US..=period_ns + 300 * US).every(HOG_PERIOD_NS);
@@ -154,6 +162,7 @@ fn soak(plan: Plan, after_round: &mut dyn FnMut(i64)) -> Result<Outcome> {
         name_period_ns,
         rare_from_ns: vm.spikes[0].due_ns - HOG_PERIOD_NS / 2 + rounds / 2 * ROUND_NS,
         tester_from_ns: zero_ns + first_tester_round * ROUND_NS,
+        tester_waits,
         renamed: Finder::new(RENAMED),
         payload: Vec::new(),
     };
@@ -181,8 +190,10 @@ fn soak(plan: Plan, after_round: &mut dyn FnMut(i64)) -> Result<Outcome> {
         let streams = files.iter().map(|(file, clock)| Stream { file, clock: clock.clone(), wanted: None });
         let mut reader = Reader::new(streams.collect(), 1);
         while let Some(Item::Record(record)) = reader.next() {
-            if record.ts < zero_ns + ROUND_NS {
-                watch.push(0, &Item::Record(rewriter.rewrite(record, round * ROUND_NS)));
+            if record.ts < zero_ns + ROUND_NS
+                && let Some(record) = rewriter.rewrite(record, round * ROUND_NS)
+            {
+                watch.push(0, &Item::Record(record));
                 events += 1;
             }
         }
@@ -217,7 +228,8 @@ fn main() -> Result<()> {
     // The clock starts after the first round, to leave the simulator out.
     let mut cpu_at_start = 0.0;
     let mut resident = Vec::new();
-    let plan = Plan { hertz: hertz.parse()?, rounds, name_period_ns: 80 * MS, first_tester_round: 0 };
+    let plan =
+        Plan { hertz: hertz.parse()?, rounds, name_period_ns: 80 * MS, first_tester_round: 0, tester_waits: false };
     let outcome = soak(plan, &mut |done| {
         if done == 1 {
             cpu_at_start = cpu_seconds();
@@ -247,7 +259,7 @@ fn main() -> Result<()> {
 
 #[test]
 fn a_run_of_several_engines_counts_each_tick_once_and_keeps_the_rare_spike() {
-    let plan = Plan { hertz: 100, rounds: 12, name_period_ns: ROUND_NS, first_tester_round: 0 };
+    let plan = Plan { hertz: 100, rounds: 12, name_period_ns: ROUND_NS, first_tester_round: 0, tester_waits: false };
     let whole = soak(plan, &mut |_| {}).unwrap().report;
     // A name for each switch fills an engine's table within this run.
     let Outcome { report, told_spikes, disk_bytes, kept, .. } =
@@ -277,13 +289,15 @@ fn a_run_of_several_engines_counts_each_tick_once_and_keeps_the_rare_spike() {
 }
 
 #[test]
-fn a_tester_that_starts_while_the_scout_rests_counts_from_its_first_tick() {
-    let figures = |rounds, first_tester_round| {
-        let plan = Plan { hertz: 1_000, rounds, name_period_ns: ROUND_NS, first_tester_round };
+fn a_tester_that_starts_late_in_a_steady_run_counts_from_its_first_tick() {
+    let figures = |rounds, first_tester_round, tester_waits| {
+        let plan = Plan { hertz: 1_000, rounds, name_period_ns: ROUND_NS, first_tester_round, tester_waits };
         let report = soak(plan, &mut |_| {}).unwrap().report;
         let row = &report.vms[0].latency[0];
         let billed: u64 = report.vms[0].causes.iter().map(|cause| cause.spikes).sum();
         (row.task.clone(), row.count, row.over_threshold, billed, row.max_ns)
     };
-    assert_eq!(figures(6, 5), figures(1, 0));
+    let whole = figures(1, 0, false);
+    assert_eq!(figures(6, 5, false), whole, "a new thread");
+    assert_eq!(figures(6, 5, true), whole, "a thread that has waited");
 }

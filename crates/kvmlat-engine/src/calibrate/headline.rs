@@ -53,6 +53,12 @@ impl Headline {
         series == self.series && is_wanted && self.left_out.binary_search(&thread.pid).is_err()
     }
 
+    /// Whether it is already about the workload of the thread `pid`, which `is_named` by the user or is a tester's.
+    pub(super) fn follows(&self, pid: Pid, is_named: bool) -> bool {
+        let has_its_ticks = self.is_of_threads && (self.is_named || !is_named);
+        has_its_ticks || self.spinners.pids.contains(&pid)
+    }
+
     /// The threads that it merges.
     pub fn threads<'t>(&self, totals: &'t VmTotals) -> Vec<&'t ThreadSeries> {
         let candidates = &totals.of(self.series).threads.candidates;

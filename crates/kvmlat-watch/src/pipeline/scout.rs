@@ -68,9 +68,10 @@ impl Scout {
         self.calibration = revised;
     }
 
-    /// Gives up its engine, if nothing has changed for long.
+    /// Gives up its engine, if nothing has changed for long, and no thread waits to take over the headline.
     pub fn rest_if_steady(&mut self) {
-        if self.steady_items >= STEADY_ITEMS && !self.is_stale {
+        let is_steady = self.ahead.is_some() && self.steady_items >= STEADY_ITEMS && !self.is_stale;
+        if is_steady && !self.lookout.knows_waiting_thread(&self.calibration) {
             self.ahead = None;
         }
     }
