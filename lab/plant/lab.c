@@ -133,6 +133,21 @@ static void in_hrtimer(struct plant *plant)
 	hrtimer_cancel(&plant->hrtimer);
 }
 
+/* This callback wakes no task and starts no timer, so only its own end shows how long it ran. */
+static enum hrtimer_restart lab_silent_hrtimer(struct hrtimer *hrtimer)
+{
+	spin(container_of(hrtimer, struct plant, hrtimer));
+	return HRTIMER_NORESTART;
+}
+
+static void in_silent_hrtimer(struct plant *plant)
+{
+	plant->hrtimer.function = lab_silent_hrtimer;
+	smp_call_function_single(plant->cpu, lab_start_hrtimer, &plant->hrtimer, true);
+	while (hrtimer_active(&plant->hrtimer))
+		usleep_range(2 * USEC_PER_MSEC, 2 * USEC_PER_MSEC);
+}
+
 static irqreturn_t lab_long_irq(int irq, void *data)
 {
 	struct plant *plant = data;
@@ -183,6 +198,7 @@ static const struct kind kinds[] = {
 	{ "task", in_writer },
 	{ "apic", in_ipi, write_apic },
 	{ "hpet", in_ipi, read_hpet },
+	{ "silent-hrtimer", in_silent_hrtimer },
 };
 
 static int disturb(const struct kind *kind, unsigned int cpu, unsigned int count, unsigned int min_us,

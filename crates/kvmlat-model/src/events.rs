@@ -150,25 +150,6 @@ impl KernelEvent {
     pub fn is_read_in_guest(self) -> bool {
         self.read_in() != ReadIn::Host
     }
-
-    /// The smallest set that records it on every host. For a family, that is the set of its first members.
-    pub fn host_set(self) -> Option<EventSet> {
-        HOST.iter().filter(|(_, _, selectors)| self.is_among(selectors)).map(|&(set, ..)| set).min()
-    }
-
-    /// The smallest set that records it in a guest. For a family, that is the set of its first members.
-    pub fn guest_set(self) -> Option<EventSet> {
-        GUEST.iter().filter(|(_, selectors)| self.is_among(selectors)).map(|&(set, _)| set).min()
-    }
-
-    fn is_among(self, selectors: &[Selector]) -> bool {
-        let is_family = self.name().contains('*');
-        selectors.iter().any(|&selector| match selector {
-            One(event) => event == self,
-            Like(pattern) if is_family => pattern.split(':').next() == Some(self.system()),
-            Like(pattern) => selects(pattern, &self.to_string()),
-        })
-    }
 }
 
 /// `system:name`, as trace-cmd takes it.
@@ -325,9 +306,9 @@ pub const HOST: &[HostRow] = &[
     ),
 ];
 
-/// How KVM hands a timer to its guest. Without a guest's trace, the ticks rest on these. A vCPU that never sleeps
-/// gets its timer in ways that no hrtimer shows, and has none of a wake-up's events to pay for.
-pub const TIMER_DELIVERY: &[HostRow] = &[
+/// How KVM hands a timer or an interrupt pin to its guest. Without a guest's trace, the ticks rest on these. A vCPU
+/// that never sleeps gets its timer in ways that no hrtimer shows, and has none of a wake-up's events to pay for.
+pub const DELIVERY: &[HostRow] = &[
     (Minimal, MeasuredVcpus, &[One(KvmVcpuWakeup), One(KvmMsr)]),
     (Minimal, Everywhere, &[One(KvmApicAcceptIrq), One(KvmWaitLapicExpire), One(KvmSetIrq)]),
 ];
@@ -358,8 +339,9 @@ pub const GUEST: &[GuestRow] = &[
     (Minimal, &[One(CobaltTimerExpire), One(CobaltThreadResume), One(CobaltSwitchContext)]),
     (Minimal, &[One(EvlTimerShot), One(EvlTimerStart), Like("evl:evl_timer_stop"), One(EvlTimerExpire)]),
     (Minimal, &[One(EvlWakeupThread), One(EvlSwitchContext)]),
-    (Standard, &[One(SchedWaking)]),
-    (Full, &[Like("irq_vectors:local_timer_*"), One(HrtimerExpireExit)]),
+    // Without the end of a timer's callback, a slow one looks like the task that it has interrupted.
+    (Standard, &[One(SchedWaking), One(HrtimerExpireExit)]),
+    (Full, &[Like("irq_vectors:local_timer_*")]),
     (Full, &[One(SchedWakeup), One(SchedMigrateTask), Like("timer:timer_expire_*"), One(CpuIdle), One(NmiHandler)]),
     (Full, &[One(WorkqueueQueueWork), Like("cobalt_core:*"), Like("evl:*")]),
 ];
@@ -381,6 +363,27 @@ fn glob(pattern: &str, text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl KernelEvent {
+        /// The smallest set that records it on every host. For a family, that is the set of its first members.
+        fn host_set(self) -> Option<EventSet> {
+            HOST.iter().filter(|(_, _, selectors)| self.is_among(selectors)).map(|&(set, ..)| set).min()
+        }
+
+        /// The smallest set that records it in a guest. For a family, that is the set of its first members.
+        fn guest_set(self) -> Option<EventSet> {
+            GUEST.iter().filter(|(_, selectors)| self.is_among(selectors)).map(|&(set, _)| set).min()
+        }
+
+        fn is_among(self, selectors: &[Selector]) -> bool {
+            let is_family = self.name().contains('*');
+            selectors.iter().any(|&selector| match selector {
+                One(event) => event == self,
+                Like(pattern) if is_family => pattern.split(':').next() == Some(self.system()),
+                Like(pattern) => selects(pattern, &self.to_string()),
+            })
+        }
+    }
 
     #[test]
     fn patterns_select_by_system_name_or_both() {

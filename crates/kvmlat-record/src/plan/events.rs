@@ -2,7 +2,7 @@
 
 use kvmlat_model::events::EventSet::{self, Minimal, Standard};
 use kvmlat_model::events::Scope::{self, AimedAt, Everywhere, Measured, MeasuredVcpus};
-use kvmlat_model::events::{GUEST, HALT_ENDS, HOST, KernelEvent, SLEEP_STATES, TIMER_DELIVERY, selects};
+use kvmlat_model::events::{DELIVERY, GUEST, HALT_ENDS, HOST, KernelEvent, SLEEP_STATES, selects};
 
 use super::target::Target;
 use crate::host::machine::Machine;
@@ -20,8 +20,8 @@ pub struct HostChoice<'a> {
     pub machine: &'a Machine,
     /// What is recorded.
     pub target: &'a Target,
-    /// Whether the guest is not traced, or has a vCPU that never sleeps.
-    pub follows_timer_delivery: bool,
+    /// Whether the guest is not traced, has a vCPU that never sleeps, or is watched for its devices.
+    pub follows_delivery: bool,
 }
 
 impl HostChoice<'_> {
@@ -35,7 +35,7 @@ impl HostChoice<'_> {
         let idle_driver = self.machine.read("/sys/devices/system/cpu/cpuidle/current_driver");
         let tables = [
             (HOST, true),
-            (TIMER_DELIVERY, self.follows_timer_delivery),
+            (DELIVERY, self.follows_delivery),
             (SLEEP_STATES, idle_driver.is_some_and(|driver| driver != "none")),
             (HALT_ENDS, !available.contains(&KernelEvent::KvmFpu.to_string())),
         ];
@@ -124,7 +124,7 @@ mod tests {
             let patterns = guest(set, &[]);
             path.split(' ').filter(|event| patterns.iter().any(|pattern| selects(pattern, event))).count()
         };
-        assert_eq!([Minimal, Standard, EventSet::Full].map(logged), [3, 4, 8]);
+        assert_eq!([Minimal, Standard, EventSet::Full].map(logged), [3, 5, 8]);
     }
 
     #[test]
