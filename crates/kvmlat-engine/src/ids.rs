@@ -25,6 +25,16 @@ impl Pid {
     pub fn known(self) -> Option<i32> {
         self.is_known().then_some(self.0)
     }
+
+    /// The id as a key, for the tables that also hold timers by their address.
+    #[inline]
+    pub fn key(self) -> u64 {
+        self.0 as u64
+    }
+
+    pub fn of_key(key: u64) -> Self {
+        Self(key as i32)
+    }
 }
 
 /// A CPU, as the kernel that logged the event numbers it.

@@ -150,11 +150,6 @@ impl TraceFile {
         self.text(Section::Printk)
     }
 
-    /// The stored text of tracefs' `saved_cmdlines`.
-    pub fn cmdlines_text(&self) -> Result<Vec<u8>, Error> {
-        self.text(Section::Cmdlines)
-    }
-
     fn text(&self, section: Section) -> Result<Vec<u8>, Error> {
         self.layout.text(&self.file, section).map_err(|fault| fault.in_file(&self.path))
     }

@@ -177,7 +177,7 @@ fn explanation(vm: &Vm, headline: &Latency) -> Option<String> {
 
 /// What the longest cycle spent on the thread's own work, and who took most of the rest.
 fn lost_time(vm: &Vm) -> Option<String> {
-    let (own, lost): (Vec<_>, Vec<_>) = vm.spikes.first()?.parts.iter().partition(|part| part.is_own_work());
+    let (own, lost): (Vec<_>, Vec<_>) = vm.spikes.first()?.parts.iter().partition(|part| part.name.is_own_work());
     let own = duration(own.iter().map(|part| part.ns).sum());
     let Some(largest) = lost.first() else { return Some("The longest cycle was all the thread's own work.".into()) };
     let lost = duration(lost.iter().map(|part| part.ns).sum());

@@ -29,6 +29,16 @@ pub(crate) struct Event {
     pub kind: EventKind,
 }
 
+/// An event on its way from the decoder to its kernel's trackers.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LoggedEvent<'a> {
+    pub event: &'a Event,
+    /// The id of its format in the trace.
+    pub id: u16,
+    /// The frames of a stack, or the CPU mask of an IPI. Other events have no bytes.
+    pub bytes: &'a [u8],
+}
+
 /// A task as a scheduler event shows it. A lower priority number is stronger.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Task {

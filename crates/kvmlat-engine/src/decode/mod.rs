@@ -12,7 +12,8 @@ pub(crate) use batch::Decoded;
 pub use batch::{Batch, BatchDecoder};
 pub(crate) use decoder::Decoder;
 pub(crate) use event::{
-    CoKernel, Event, EventKind, FAIR_PRIO, Hrtimer, Intruder, Kvm, Leaves, NO_PRIO, Reading, TIME_LIMIT, Targets, Task,
+    CoKernel, Event, EventKind, FAIR_PRIO, Hrtimer, Intruder, Kvm, Leaves, LoggedEvent, NO_PRIO, Reading, TIME_LIMIT,
+    Targets, Task,
 };
 pub(crate) use exits::{ExitClass, ExitCode, ExitId, ExitKind, ExitTable, Isa};
 pub(crate) use names::{Name, Names, Tester, is_task};

@@ -2,7 +2,7 @@
 
 use kvmlat_model::report::Series;
 
-use crate::decode::{Name, Reading};
+use crate::decode::{Name, Reading, Task};
 use crate::ids::{CpuId, Pid};
 
 /// A delivery this much before its deadline is measuring error, and counts as on time. An earlier
@@ -53,6 +53,26 @@ pub(crate) struct Thread {
     pub cycle: Option<Cycle>,
     /// Set in the `cycle` series.
     pub work: Option<Work>,
+}
+
+impl Thread {
+    /// A `task` that waited from `armed` for an interrupt, whose handler ran on `timer_cpu` at `fired`.
+    #[inline]
+    pub fn new(task: Task, armed: i64, fired: i64, timer_cpu: CpuId) -> Self {
+        Self {
+            pid: task.pid,
+            name: task.name,
+            prio: task.prio,
+            armed,
+            fired,
+            timer_cpu,
+            date: None,
+            gravity: Gravity::None,
+            is_dated: true,
+            cycle: None,
+            work: None,
+        }
+    }
 }
 
 /// The part of a cycle that follows the thread's wake-up.

@@ -10,7 +10,7 @@
 use kvmlat_model::report::Series;
 use rustc_hash::FxHashMap;
 
-use super::delay::{Delay, Detection, Gravity, Thread};
+use super::delay::{Delay, Detection, Thread};
 use crate::decode::{CoKernel, Event, EventKind, ExitClass, Hrtimer, Leaves, NO_PRIO, Name, Names, Task};
 use crate::ids::{CpuId, Pid, Table, VcpuIndex};
 use crate::state::{Host, Kernel, Pending, Raised};
@@ -74,10 +74,6 @@ pub(super) struct Devices {
     woken: Pending<Handled>,
 }
 
-fn key(pid: Pid) -> u64 {
-    pid.0 as u64
-}
-
 impl Devices {
     pub fn new(task: Option<String>) -> Self {
         Self { task, by_cpu: Table::default(), woken: Pending::default() }
@@ -104,7 +100,7 @@ impl Devices {
             }
             EventKind::Switch { prev, state, next } => {
                 if matches!(state, Leaves::Asleep | Leaves::Dead) {
-                    self.woken.take(key(prev.pid));
+                    self.woken.take(prev.pid.key());
                 }
                 self.switch_in(next, event, kernel, names, found);
             }
@@ -142,17 +138,17 @@ impl Devices {
             return;
         }
         let is_helper = names.continues_interrupts(kernel.tasks().name(event.pid));
-        let by_helper = self.woken.get(key(event.pid)).copied().filter(|_| is_helper && !event.in_hard_interrupt);
+        let by_helper = self.woken.get(event.pid.key()).copied().filter(|_| is_helper && !event.in_hard_interrupt);
         let is_in_interrupt = kernel.acting_task(event).is_none() || kernel.cpu(event.cpu).in_softirq();
         let by_interrupt = self.by_cpu.slot(event.cpu).current.filter(|_| is_in_interrupt);
         let is_running = kernel.cpus().values().any(|cpu| cpu.pid() == Some(pid));
         let Some(handled) = by_interrupt.or(by_helper).filter(|_| !(is_named && is_running)) else { return };
-        if self.woken.get(key(pid)).is_none() {
-            self.woken.insert(key(pid), event.ts, handled);
+        if self.woken.get(pid.key()).is_none() {
+            self.woken.insert(pid.key(), event.ts, handled);
         }
         if is_named && by_interrupt.is_none() {
             // A helper that stays busy must not date a later wake-up back to this interrupt.
-            self.woken.take(key(event.pid));
+            self.woken.take(event.pid.key());
         }
     }
 
@@ -161,7 +157,7 @@ impl Devices {
         if !self.is_named(task.name, names) {
             return;
         }
-        let Some((_, handled)) = self.woken.take(key(task.pid)) else { return };
+        let Some((_, handled)) = self.woken.take(task.pid.key()) else { return };
         let is_whole = [handled.cpu, event.cpu].iter().all(|&cpu| kernel.cpu(cpu).intact_since() <= handled.handler);
         let detection = if is_whole {
             Detection::Delay(delay(handled, task, event.ts))
@@ -177,7 +173,7 @@ impl Devices {
 
     /// Hands out the task's threads that still wait for a CPU where the trace ends.
     pub fn finish(&self, kernel: &Kernel, names: &Names, found: &mut Found) {
-        let mut woken: Vec<_> = self.woken.iter().map(|(key, handled)| (Pid(key as i32), *handled)).collect();
+        let mut woken: Vec<_> = self.woken.iter().map(|(key, handled)| (Pid::of_key(key), *handled)).collect();
         woken.sort_by_key(|(pid, _)| *pid);
         for (pid, handled) in woken {
             let task = Task { pid, name: kernel.tasks().name(pid), prio: NO_PRIO };
@@ -206,18 +202,6 @@ fn called_for(host: &Host, vcpu: VcpuIndex, quiet_since: i64, handler: i64) -> O
 }
 
 fn delay(handled: Handled, task: Task, end: i64) -> Delay {
-    let thread = Thread {
-        pid: task.pid,
-        name: task.name,
-        prio: task.prio,
-        armed: handled.raised,
-        fired: handled.handler,
-        timer_cpu: handled.cpu,
-        date: None,
-        gravity: Gravity::None,
-        is_dated: true,
-        cycle: None,
-        work: None,
-    };
+    let thread = Thread::new(task, handled.raised, handled.handler, handled.cpu);
     Delay { thread: Some(thread), ..Delay::new(Series::Device, handled.raised, end) }
 }

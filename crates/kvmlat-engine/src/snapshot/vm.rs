@@ -1,7 +1,7 @@
 //! One VM's part of the report.
 
 use kvmlat_model::report::{
-    self, Cause, Exposure, HostView, Series, Spike, Stalls, TracingCost, UsualAndTail, VcpuTime, Vm,
+    self, Cause, Exposure, OtherSpikes, Series, Spike, TracingCost, UsualAndTail, VcpuTime, Vm,
 };
 
 use super::view::VmView;
@@ -77,14 +77,14 @@ fn add_host_side(vm: &mut Vm, view: &VmView<'_>, traced: &TracedHost) {
     let entry = totals.of(Series::Entry);
     if !view.headline_series().is_hosts() && !vm.merged && entry.vcpus.tally.values.count > 0 {
         vm.host_view =
-            Some(HostView { causes: entry.ledger.causes(names), spikes: spikes(&entry.ledger, span, names) });
+            Some(OtherSpikes { causes: entry.ledger.causes(names), spikes: spikes(&entry.ledger, span, names) });
     }
     vm.noise = noise::list(view, host.kernel());
     let ledger = &totals.exposure.ledger;
     if totals.exposure.stalls.over_threshold > 0 {
         let mut causes = ledger.causes(names);
         noise::link(&mut causes, &mut vm.noise.clone());
-        vm.stalls = Some(Stalls { causes, spikes: spikes(ledger, span, names) });
+        vm.stalls = Some(OtherSpikes { causes, spikes: spikes(ledger, span, names) });
     }
     vm.waiting_tasks = noise::waiting_tasks(view, host);
     vm.exposure = exposure(vm, view, span);

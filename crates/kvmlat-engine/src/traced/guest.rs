@@ -6,7 +6,7 @@ use tracedat::Gap;
 use super::clock_check::ClockCheck;
 use super::trace::Trace;
 use super::votes::Votes;
-use crate::decode::{Event, EventKind, ExitKind, Names, Targets};
+use crate::decode::{Event, EventKind, ExitKind, LoggedEvent, Names, Targets};
 use crate::detect::{Detection, GuestDetectors};
 use crate::ids::{CpuId, Dense, Table, VcpuIndex};
 use crate::options::Options;
@@ -62,11 +62,11 @@ impl TracedGuest {
         self.trace.input.misalignment.is_none()
     }
 
-    /// Takes an event whose format has this `id`, with the `bytes` beside it.
+    /// Takes the next event.
     #[inline]
     pub fn apply(
         &mut self,
-        (id, event, bytes): (u16, &Event, &[u8]),
+        LoggedEvent { event, id, bytes }: LoggedEvent<'_>,
         host: Option<&Host>,
         names: &Names,
         found: &mut Vec<(CpuId, Detection)>,

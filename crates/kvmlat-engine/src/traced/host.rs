@@ -5,7 +5,7 @@ use kvmlat_model::report::Role;
 use tracedat::{Gap, StackFormat};
 
 use super::trace::Trace;
-use crate::decode::{Event, EventKind, ExitTable, Kvm, Names, Targets};
+use crate::decode::{EventKind, ExitTable, Kvm, LoggedEvent, Names, Targets};
 use crate::detect::{Detection, HostDetectors};
 use crate::ids::{CpuId, GuestCpu, Pid, Table, VcpuIndex};
 use crate::setup::Input;
@@ -57,11 +57,11 @@ impl TracedHost {
         self.has_hwlat
     }
 
-    /// Takes an event whose format has this `id`, with the `bytes` beside it. Gives whether the state has seen it.
+    /// Takes the next event. Gives whether the state has seen it.
     #[inline]
     pub fn apply(
         &mut self,
-        (id, event, bytes): (u16, &Event, &[u8]),
+        LoggedEvent { event, id, bytes }: LoggedEvent<'_>,
         names: &mut Names,
         found: &mut Vec<(VcpuIndex, Detection)>,
     ) -> bool {

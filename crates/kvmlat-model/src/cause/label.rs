@@ -48,6 +48,11 @@ impl Label {
         *self == Self::Term(term)
     }
 
+    /// Whether it names the work that a cycle is for, which is no loss.
+    pub fn is_own_work(&self) -> bool {
+        self.is(Term::OwnWork)
+    }
+
     /// Whether it names a task or a function that is part of the recording itself.
     pub fn is_recorders(&self) -> bool {
         matches!(self.kernel_name(), Some("trace-cmd" | "kvmlat" | "rb_wake_up_waiters"))

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::cause::{Identity, Kind, Label, Term};
+use crate::cause::{Identity, Kind, Label};
 
 /// A headline tick over the threshold.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -76,11 +76,6 @@ pub struct Part {
 }
 
 impl Part {
-    /// Whether it is the work that a cycle is for, and no loss.
-    pub fn is_own_work(&self) -> bool {
-        self.name.is(Term::OwnWork)
-    }
-
     /// The cause that it counts towards.
     pub fn identity(&self) -> Identity<&Label> {
         Identity::of(self.kind, &self.name, self.detail.as_ref())
@@ -172,21 +167,16 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Whether it is the work that a cycle is for, and no loss.
-    pub fn is_own_work(&self) -> bool {
-        self.name.is(Term::OwnWork)
-    }
-
     /// What tells it from other causes.
     pub fn identity(&self) -> Identity<&Label> {
         Identity::of(self.kind, &self.name, self.detail.as_ref())
     }
 }
 
-/// The late `entry` ticks of a VM whose headline series could not be billed to the host.
+/// The delays over the threshold in a series that is not the headline.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct HostView {
+pub struct OtherSpikes {
     /// What delayed them, the largest total first.
     pub causes: Vec<Cause>,
     /// The worst of them, worst first.
@@ -205,18 +195,6 @@ pub struct UsualAndTail {
     pub usual: Vec<Cause>,
     /// What delayed the tail, the largest total first.
     pub tail: Vec<Cause>,
-}
-
-/// The stalls over the threshold beside a headline of another series. A deadline could have fallen in any of them.
-///
-/// They are those of the measured vCPUs, from the first deadline to the last. Their figures are in `latency`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Stalls {
-    /// What made them, the largest total first.
-    pub causes: Vec<Cause>,
-    /// The longest of them, longest first.
-    pub spikes: Vec<Spike>,
 }
 
 /// An estimate of the latency that a deadline at the worst moment would have had. No gate judges it.

@@ -18,9 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use advice::{Advice, Candidate};
-pub use bill::{
-    Cause, Exposure, GuestCode, HostView, Part, Spike, SpikeKey, Split, Stack, StackOf, Stalls, UsualAndTail,
-};
+pub use bill::{Cause, Exposure, GuestCode, OtherSpikes, Part, Spike, SpikeKey, Split, Stack, StackOf, UsualAndTail};
 pub use coverage::{Coverage, Gap, GapReason, Measured, RecorderDelays};
 pub use latency::{Bin, Block, HostCpuLatency, Latency, TracingCost};
 pub use machine::{Exit, ExitDetail, LongExit, Noise, PageFault, Polling, TaskTime, Vcpu, VcpuTime, WaitingTask};
@@ -139,16 +137,19 @@ pub struct Vm {
     pub usual_and_tail: Option<UsualAndTail>,
     /// The worst spikes, worst first.
     pub spikes: Vec<Spike>,
-    /// The long stalls, if there were any and the headline is of another series.
+    /// The stalls over the threshold, if there were any and the headline is of another series. A deadline could have
+    /// fallen in any of them.
+    ///
+    /// They are those of the measured vCPUs, from the first deadline to the last. Their figures are in `latency`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub stalls: Option<Stalls>,
+    pub stalls: Option<OtherSpikes>,
     /// How late a deadline at the worst moment would have been. It needs the host's trace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exposure: Option<Exposure>,
     /// What to change, for the leading causes.
     pub advice: Vec<Advice>,
-    /// The host's own account, when the guest's trace could not be merged with it.
-    pub host_view: Option<HostView>,
+    /// The host's own account of the late `entry` ticks, when the guest's trace could not be merged with it.
+    pub host_view: Option<OtherSpikes>,
     /// Exits by reason, the commonest first.
     pub exits: Vec<Exit>,
     /// The longest exits that were not idle time. These are not tick latencies.

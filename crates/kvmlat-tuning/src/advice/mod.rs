@@ -48,7 +48,7 @@ pub fn advise(vm: &Vm, kernel: Option<&str>, host: Option<&Snapshot>) -> Vec<Adv
     let mut has_groundwork = false;
     let mut answers = |causes: &[Cause], spikes: &[Spike], host_view: bool| -> Vec<Advice> {
         // A cycle's own work has no remedy here, and would crowd out what the cycle has lost.
-        let causes: Vec<_> = causes.iter().filter(|cause| !cause.is_own_work()).cloned().collect();
+        let causes: Vec<_> = causes.iter().filter(|cause| !cause.name.is_own_work()).cloned().collect();
         let all_ns = total_ns(&causes);
         let culprits = culprits(vm, &causes, spikes);
         let answer_one = |cause| {

@@ -2,7 +2,7 @@
 
 use kvmlat_host::{Policy, RunningVm, Task, VcpuThread, paths};
 use kvmlat_model::cause::{Access, Label, Term};
-use kvmlat_model::report::{Exit, HostView, Noise, Part, Split, Vcpu};
+use kvmlat_model::report::{Exit, Noise, OtherSpikes, Part, Split, Vcpu};
 
 use super::catalogue::{by_id, entries};
 use super::sign::{Pattern, Sign};
@@ -404,7 +404,7 @@ fn trivial_shares_are_skipped_unless_they_own_the_worst_spike() {
 #[test]
 fn the_hosts_account_replaces_what_the_guest_cannot_explain() {
     let mut vm = vm(vec![cause(Kind::Unknown, "no host trace", "")]);
-    vm.host_view = Some(HostView { causes: vec![cause(Kind::Throttled, "RT throttling", "")], spikes: vec![] });
+    vm.host_view = Some(OtherSpikes { causes: vec![cause(Kind::Throttled, "RT throttling", "")], spikes: vec![] });
     assert_eq!(advise(&vm, None, None).iter().map(|advice| advice.kind).collect::<Vec<_>>(), [Kind::Throttled]);
 }
 

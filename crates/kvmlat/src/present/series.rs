@@ -29,5 +29,5 @@ pub fn place(series: Series, spike: &Spike) -> String {
 
 /// The part that a spike goes by: its largest, leaving aside a cycle's own work unless that is all.
 pub fn largest_loss(spike: &Spike) -> Option<&Part> {
-    spike.parts.iter().find(|part| !part.is_own_work()).or(spike.parts.first())
+    spike.parts.iter().find(|part| !part.name.is_own_work()).or(spike.parts.first())
 }

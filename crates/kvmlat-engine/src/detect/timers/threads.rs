@@ -58,20 +58,8 @@ impl Woken {
     }
 
     pub fn tick(self, task: Task, end: i64) -> Delay {
-        let Self { pid, armed, fired, cpu: timer_cpu, date, gravity, is_dated, .. } = self;
-        let thread = Thread {
-            pid,
-            name: task.name,
-            prio: task.prio,
-            armed,
-            fired,
-            timer_cpu,
-            date,
-            gravity,
-            is_dated,
-            cycle: None,
-            work: None,
-        };
+        let Self { pid, armed, fired, cpu, date, gravity, is_dated, .. } = self;
+        let thread = Thread { pid, date, gravity, is_dated, ..Thread::new(task, armed, fired, cpu) };
         Delay { thread: Some(thread), ..Delay::new(Series::Thread, self.due, end) }
     }
 }
@@ -133,10 +121,6 @@ pub(super) struct Threads {
     has_returns: bool,
 }
 
-fn key(pid: Pid) -> u64 {
-    pid.0 as u64
-}
-
 impl Threads {
     pub fn new(has_returns: bool) -> Self {
         Self { has_returns, ..Self::default() }
@@ -165,19 +149,19 @@ impl Threads {
 
     /// When a thread last ran after a timer, and when it last went to sleep.
     pub fn ran_and_slept(&self, pid: Pid) -> Option<(i64, i64)> {
-        self.followers.get(key(pid)).map(|follower| (follower.ran, follower.slept))
+        self.followers.get(pid.key()).map(|follower| (follower.ran, follower.slept))
     }
 
     /// Notes that a thread's timer has expired, whether or not that gives a tick.
     pub fn expired(&mut self, pid: Pid) {
-        if let Some(follower) = self.followers.get_mut(key(pid)) {
+        if let Some(follower) = self.followers.get_mut(pid.key()) {
             follower.sleep = None;
         }
     }
 
     /// Waits for a thread to be switched in. If it never left its CPU, it runs once the interrupt is over.
     pub fn wake(&mut self, woken: Woken, event: &Event, kernel: &Kernel, names: &Names) {
-        let follower = self.followers.touch(key(woken.pid), event.ts);
+        let follower = self.followers.touch(woken.pid.key(), event.ts);
         follower.sleep = None;
         // A periodic timer can fire again before its thread has got back. The first deadline stands.
         match follower.stage {
@@ -194,13 +178,13 @@ impl Threads {
                 }
                 self.run(woken, kernel.current_task(woken.pid, cpu), cpu, event.ts, names);
             }
-            None => self.followers.touch(key(woken.pid), event.ts).stage = Stage::Woken(woken),
+            None => self.followers.touch(woken.pid.key(), event.ts).stage = Stage::Woken(woken),
         }
     }
 
     fn run(&mut self, woken: Woken, task: Task, cpu: CpuId, ts: i64, names: &Names) {
         let tick = woken.tick(task, ts);
-        let follower = self.followers.touch(key(woken.pid), ts);
+        let follower = self.followers.touch(woken.pid.key(), ts);
         follower.ran = ts;
         let is_interrupted = self.interrupted.get(cpu) == Some(&Some(woken.pid));
         if self.has_returns || is_interrupted || names.tester(task.name).is_some() {
@@ -228,7 +212,7 @@ impl Threads {
             EventKind::CoKernel(CoKernel::Switch { prev_pid, next }) => {
                 let is_preempted =
                     self.running(prev_pid).is_some_and(|thread| next.pid.is_task() && next.prio < thread.prio);
-                if !is_preempted && let Some(follower) = self.followers.get_mut(key(prev_pid)) {
+                if !is_preempted && let Some(follower) = self.followers.get_mut(prev_pid.key()) {
                     follower.slept = event.ts;
                     self.end_cycle(prev_pid, event.ts, CycleEnd::NextDeadline, kernel, names);
                 }
@@ -241,7 +225,7 @@ impl Threads {
                     self.ran_unseen(pid, event.cpu);
                     let prio = kernel.cpu(event.cpu).prio();
                     let sleep = Sleep { date: expires, armed: event.ts, cpu: event.cpu, prio, has_begun: false };
-                    self.followers.touch(key(pid), event.ts).sleep = Some(sleep);
+                    self.followers.touch(pid.key(), event.ts).sleep = Some(sleep);
                 }
             }
             EventKind::CoKernel(CoKernel::TimerStart { .. }) => {
@@ -260,7 +244,7 @@ impl Threads {
     /// Gives up the tick of a woken thread that acts again, and whose switch in is not in the trace.
     fn ran_unseen(&mut self, pid: Pid, cpu: CpuId) {
         if let Some(follower) =
-            self.followers.get_mut(key(pid)).filter(|follower| matches!(follower.stage, Stage::Woken(_)))
+            self.followers.get_mut(pid.key()).filter(|follower| matches!(follower.stage, Stage::Woken(_)))
         {
             follower.stage = Stage::Done;
             self.unmeasurable(Series::Thread, cpu, Some(pid));
@@ -268,7 +252,7 @@ impl Threads {
     }
 
     fn running(&self, pid: Pid) -> Option<Thread> {
-        match self.followers.get(key(pid))?.stage {
+        match self.followers.get(pid.key())?.stage {
             Stage::Running(tick, _) | Stage::Returned(tick, _) => tick.thread,
             _ => None,
         }
@@ -279,7 +263,7 @@ impl Threads {
         if !matches!(state, Leaves::Asleep | Leaves::Dead) {
             return;
         }
-        let Some(follower) = self.followers.get_mut(key(pid)) else { return };
+        let Some(follower) = self.followers.get_mut(pid.key()) else { return };
         follower.slept = event.ts;
         if let Some(sleep) = &mut follower.sleep {
             sleep.has_begun = true;
@@ -288,7 +272,7 @@ impl Threads {
         let end = if is_periodic && state == Leaves::Asleep { CycleEnd::NextDeadline } else { CycleEnd::Other };
         self.end_cycle(pid, event.ts, end, kernel, names);
         if state == Leaves::Dead {
-            self.followers.take(key(pid));
+            self.followers.take(pid.key());
             self.found.push((event.cpu, Detection::Exited(pid)));
         }
     }
@@ -297,7 +281,7 @@ impl Threads {
         if !task.pid.is_task() {
             return;
         }
-        let Some(follower) = self.followers.get_mut(key(task.pid)) else { return };
+        let Some(follower) = self.followers.get_mut(task.pid.key()) else { return };
         if let Stage::Woken(woken) = follower.stage {
             follower.stage = Stage::Done;
             if [woken.cpu, event.cpu].iter().all(|&cpu| kernel.cpu(cpu).intact_since() <= woken.fired) {
@@ -312,7 +296,7 @@ impl Threads {
 
     fn left_interrupt(&mut self, event: &Event, kernel: &Kernel, names: &Names) {
         let Some(pid) = self.interrupted.get_mut(event.cpu).and_then(Option::take) else { return };
-        let Some(Follower { stage: Stage::Running(tick, _), .. }) = self.followers.get_mut(key(pid)) else { return };
+        let Some(Follower { stage: Stage::Running(tick, _), .. }) = self.followers.get_mut(pid.key()) else { return };
         tick.end = event.ts;
         if !self.has_returns && tick.thread.is_some_and(|thread| names.tester(thread.name).is_none()) {
             self.end_cycle(pid, event.ts, CycleEnd::Other, kernel, names);
@@ -320,7 +304,7 @@ impl Threads {
     }
 
     fn returned(&mut self, event: &Event, kernel: &Kernel, names: &Names) {
-        let Some(follower) = self.followers.get_mut(key(event.pid)) else { return };
+        let Some(follower) = self.followers.get_mut(event.pid.key()) else { return };
         let Stage::Running(tick, cpu) = follower.stage else { return };
         follower.stage = Stage::Done;
         follower.logs_returns = true;
@@ -337,7 +321,7 @@ impl Threads {
 
     /// Counts the tick of a thread that has run.
     fn end_cycle(&mut self, pid: Pid, until: i64, end: CycleEnd, kernel: &Kernel, names: &Names) {
-        let Some(follower) = self.followers.get_mut(key(pid)) else { return };
+        let Some(follower) = self.followers.get_mut(pid.key()) else { return };
         let (Stage::Running(mut tick, cpu) | Stage::Returned(mut tick, cpu)) = follower.stage else { return };
         let has_returned = matches!(follower.stage, Stage::Returned(..));
         follower.stage = Stage::Done;
@@ -359,7 +343,7 @@ impl Threads {
 
     /// Ends a sleep whose timer was not seen to expire. Before its deadline, something else woke the thread.
     fn end_sleep(&mut self, pid: Pid, ts: i64, kernel: &Kernel, offsets: &ClockOffsets, names: &Names) {
-        let Some(sleep) = self.followers.get_mut(key(pid)).and_then(|follower| follower.sleep.take()) else { return };
+        let Some(sleep) = self.followers.get_mut(pid.key()).and_then(|follower| follower.sleep.take()) else { return };
         let task = Task { pid, name: kernel.tasks().name(pid), prio: sleep.prio };
         let plausible = sleep.armed.saturating_sub(MAX_OVERDUE_NS)..sleep.armed.saturating_add(MAX_SLEEP_NS);
         let due = match offsets.place(sleep.date, sleep.armed).filter(|due| plausible.contains(due)) {
@@ -385,7 +369,8 @@ impl Threads {
 
     /// Hands out what is still open at the end of the trace.
     pub fn finish(&mut self, kernel: &Kernel, offsets: &ClockOffsets, names: &Names) {
-        let mut followers: Vec<_> = self.followers.iter().map(|(key, follower)| (Pid(key as i32), *follower)).collect();
+        let mut followers: Vec<_> =
+            self.followers.iter().map(|(key, follower)| (Pid::of_key(key), *follower)).collect();
         followers.sort_by_key(|(pid, _)| *pid);
         for (pid, follower) in followers {
             self.end_cycle(pid, kernel.now(), CycleEnd::Other, kernel, names);

@@ -150,7 +150,7 @@ impl<'a> Course<'a> {
 /// The causes that spikes go by. A cause need not be the largest part of a cycle to be its largest loss.
 pub(super) fn leading(vm: &Vm) -> impl Iterator<Item = &Cause> {
     let is_cycle = series::of(vm) == Series::Cycle;
-    vm.causes.iter().filter(move |cause| if is_cycle { !cause.is_own_work() } else { cause.spikes > 0 })
+    vm.causes.iter().filter(move |cause| if is_cycle { !cause.name.is_own_work() } else { cause.spikes > 0 })
 }
 
 /// The layer of `spike`: the rank of its largest loss among the leading causes. One within the limit has none.

@@ -1,7 +1,7 @@
 //! The worst spikes and their bills.
 
 use kvmlat_model::cause::Kind;
-use kvmlat_model::report::{Latency, Part, Series, Spike, Stalls, Vm};
+use kvmlat_model::report::{Latency, OtherSpikes, Part, Series, Spike, Vm};
 use kvmlat_units::{count, counted, duration, instant, percent};
 
 use super::causes;
@@ -47,7 +47,7 @@ pub fn beside_ticks(&Subject { vm, medium, .. }: &Subject) -> Vec<Block> {
     let is_terminal = matches!(medium, Medium::Terminal);
     let mut blocks = Vec::new();
     let is_news =
-        |stalls: &&Stalls| stalls.spikes.first().is_some_and(|worst| worst.latency_ns > vm.shown_latency_ns());
+        |stalls: &&OtherSpikes| stalls.spikes.first().is_some_and(|worst| worst.latency_ns > vm.shown_latency_ns());
     if let Some(stalls) = vm.stalls.as_ref().filter(|stalls| !is_terminal || is_news(stalls)) {
         blocks.extend(causes::list("Causes of stalls", &stalls.causes, medium));
         let hint = Block::Paragraph("`kvmlat explain --at TIME` shows one of these step by step.".into());
