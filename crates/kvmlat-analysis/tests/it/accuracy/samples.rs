@@ -78,6 +78,7 @@ fn names(part: &Part, side: &str, kind: &str) -> bool {
         ("host", "ipi") => part.kind == Kind::HostIrq && detail == "lab_long_call",
         ("guest", "apic") => part.kind == Kind::Exit && detail.starts_with("APIC 0x370"),
         ("guest", "hpet") => matches!(part.kind, Kind::Exit | Kind::Userspace) && detail.ends_with("HPET"),
+        ("guest", "silent-hrtimer") => part.kind == Kind::GuestIrq && part.name.to_string() == "local_timer",
         _ => panic!("no rule for a plant of the kind {side} {kind}"),
     }
 }
@@ -136,7 +137,7 @@ fn assert_cyclictest_matches(dir: &Path, limits: (i64, i64)) -> Found {
 
 #[test]
 fn with_the_return_to_user_space_every_sample_has_its_tick_within_3_us() {
-    for name in ["fixtures/intel-dense", "traces/intel-kworker", "traces/intel-quiet"] {
+    for name in ["fixtures/intel-dense", "fixtures/intel-guest-timer", "traces/intel-kworker", "traces/intel-quiet"] {
         let found = assert_cyclictest_matches(&ours(name), (i64::MIN, 3 * US));
         assert_eq!(found.report.vms[0].latency[0].unmeasurable, 0);
     }
