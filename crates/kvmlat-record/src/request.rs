@@ -23,6 +23,8 @@ pub struct Request {
     pub host_only: bool,
     /// How much to record.
     pub event_set: EventSet,
+    /// Whether the user has chosen the `device` series, which needs further events.
+    pub measures_devices: bool,
     /// Whether to record the host's kernel stacks.
     pub stacks: bool,
     /// Further events on the host.

@@ -99,6 +99,7 @@ impl TracingArgs {
             agent: self.agent,
             host_only: self.host_only,
             event_set: self.events.into(),
+            measures_devices: false,
             stacks: self.stacks,
             host_events: self.event,
             guest_events: self.guest_event,

@@ -5,7 +5,6 @@
 
 use anyhow::{Result, ensure};
 use kvmlat_host::{Snapshot, format_cpu_mask};
-use kvmlat_model::report::Series;
 
 use super::target::Target;
 use super::{events, spinning, stacks};
@@ -65,13 +64,12 @@ impl Plan {
         let needs_delivery = |target: &Target| {
             agent_of(request, target).is_none() || spinning::is_measured_vcpu_sleepless(machine, target)
         };
-        let watches_devices = request.flight.as_ref().is_some_and(|flight| flight.series == Some(Series::Device));
         let choice = events::HostChoice {
             set: request.event_set,
             extra: &request.host_events,
             machine,
             target: &Target { cpus: host_cpus.to_vec(), ..targets[0].clone() },
-            follows_delivery: watches_devices || targets.iter().any(needs_delivery),
+            follows_delivery: request.measures_devices || targets.iter().any(needs_delivery),
         };
         let host_events = choice.events(&available);
         let triggers = if request.stacks { stacks::triggers(targets, host_cpus, &host_events) } else { Vec::new() };

@@ -20,7 +20,7 @@ pub struct HostChoice<'a> {
     pub machine: &'a Machine,
     /// What is recorded.
     pub target: &'a Target,
-    /// Whether the guest is not traced, has a vCPU that never sleeps, or is watched for its devices.
+    /// Whether the guest is not traced, has a vCPU that never sleeps, or is measured by its devices.
     pub follows_delivery: bool,
 }
 

@@ -139,6 +139,7 @@ fn request(args: Args) -> Request {
     Request {
         duration: args.duration.map(time).or((!is_open_ended).then_some(DEFAULT_DURATION)),
         workload: args.command,
+        measures_devices: args.series == Some(Series::Device),
         flight: args.break_at.map(|limit_ns| Flight {
             limit_ns,
             task: args.task,

@@ -167,6 +167,7 @@ fn watch(args: Args, settings: &Settings, console: &Console) -> Result<(Report, 
     };
     let request = Request {
         duration: args.duration.map(time),
+        measures_devices: args.series == Some(Series::Device),
         flight: Some(flight),
         is_followed: true,
         ..tracing.request(place)

@@ -72,7 +72,7 @@ fn events_that_lengthen_every_tick_are_recorded_only_where_the_bill_needs_them()
     };
     assert_eq!(recorded(""), [false, false, false]);
     assert_eq!(recorded("--host-only"), [false, true, true]);
-    assert_eq!(recorded("--break-at 50us --series device"), [false, true, true]);
+    assert_eq!(recorded("--series device"), [false, true, true]);
 
     host.write("sys/devices/system/cpu/cpuidle/current_driver", "intel_idle");
     assert_eq!(recorded(""), [true, false, false]);
