@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use kvmlat_analysis::Options;
 use kvmlat_compare::logs::{self, Decimal, Log, Run, Unit};
 use tracedat::input::{Content, Input, is_stdin, open_raw};
@@ -126,10 +126,15 @@ impl<'a> RunInput<'a> {
                 return Self::trace(path, raw);
             }
         }
-        let Some(log) = Log::read(Input::unpack(raw)?.into_utf8(), LARGEST_LOG)? else {
+        let log = Log::read(Input::unpack(raw)?.into_utf8(), LARGEST_LOG).map_err(|error| {
+            anyhow!("it is cut off or damaged ({error}); copy it again, or unpack it and give the text that is left")
+        })?;
+        let Some(log) = log else {
             bail!("it is over 4 GiB; save a histogram of so long a run, such as with `cyclictest -h`");
         };
-        match log.parse(&args.with(options)) {
+        let mut told = args.with(options);
+        told.takes_every_column = tables == Tables::EachColumn;
+        match log.parse(&told) {
             Ok(mut run) => {
                 // The traces that a saved report was made from belong with it.
                 for trace in run.report.iter().flat_map(|report| &report.inputs) {
@@ -145,21 +150,24 @@ impl<'a> RunInput<'a> {
             {
                 Self::trace(path, text.as_bytes())
             }
-            Err(logs::Error::Columns { likely, .. })
-                if tables == Tables::EachColumn && (2..=MOST_COLUMNS).contains(&likely.len()) =>
-            {
-                Self::columns(&log, likely, args, options)
+            Err(logs::Error::Columns { likely, .. }) if told.takes_every_column && likely.len() > 1 => {
+                Self::columns(&log, likely, told, options)
             }
             Err(error) => Err(error.into()),
         }
     }
 
     /// A run for each of `columns`, which come as their number from 1 and their heading.
-    fn columns(log: &Log, columns: Vec<(usize, String)>, args: &LogArgs, options: &Options) -> Result<Self> {
+    fn columns(log: &Log, columns: Vec<(usize, String)>, mut told: logs::Options, options: &Options) -> Result<Self> {
+        if columns.len() > MOST_COLUMNS {
+            bail!(
+                "it has {} columns of samples, and the limit is {MOST_COLUMNS}; name one with --column",
+                columns.len()
+            );
+        }
         let mut runs = Vec::new();
         for (number, heading) in columns {
             let name = if heading.is_empty() { format!("column {number}") } else { heading };
-            let mut told = args.with(options);
             told.one_of_several = Some(number);
             let mut run = log.parse(&told).with_context(|| format!("in `{name}`"))?;
             note_unused_flags(&mut run, options);

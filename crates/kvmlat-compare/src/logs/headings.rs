@@ -12,6 +12,11 @@ pub(super) fn is_summary_label(label: &str) -> bool {
     words(label).next().is_some_and(|word| SUMMARY.contains(&word.as_str()) || MAXIMUM.contains(&word.as_str()))
 }
 
+/// Whether a summary with this label lies among the samples, unlike their sum or their number.
+pub(super) fn is_within_samples(label: &str) -> bool {
+    !has_word(label, &["stdev", "stddev", "total", "sum", "count"])
+}
+
 /// Whether a column with this heading counts missed periods.
 pub(super) fn is_overruns(title: &str) -> bool {
     has_word(title, &OVERRUNS) && unit_of(title).is_none()
@@ -38,7 +43,8 @@ pub(super) fn has_word(title: &str, list: &[&str]) -> bool {
 pub(super) fn unit_of(title: &str) -> Option<Unit> {
     let units: Vec<Unit> = words(title).filter_map(|word| word.rsplit('/').next()?.parse().ok()).collect();
     // A factor, as in `latency (10 ns)` or `latency (0.1 us)`, is for the user to resolve.
-    let scaled =
-        words(title).zip(words(title).skip(1)).any(|(a, b)| a.parse::<u64>().is_ok() && b.parse::<Unit>().is_ok());
+    // The number in `cpu 0 (us)` is none.
+    let end = title.rsplit(['(', '[']).next().unwrap_or(title);
+    let scaled = words(end).zip(words(end).skip(1)).any(|(a, b)| a.parse::<u64>().is_ok() && b.parse::<Unit>().is_ok());
     units.first().copied().filter(|first| !scaled && units.iter().all(|unit| unit == first))
 }

@@ -11,6 +11,7 @@
 //! # Ok::<(), kvmlat_compare::logs::Error>(())
 //! ```
 
+mod choice;
 mod columns;
 mod command;
 mod coverage;
@@ -21,6 +22,8 @@ mod headings;
 mod histogram;
 mod hwlatdetect;
 mod json;
+mod latencies;
+mod marks;
 mod numbers;
 mod options;
 mod oslat;

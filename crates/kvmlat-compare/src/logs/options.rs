@@ -12,6 +12,8 @@ pub struct Options {
     pub column: Option<String>,
     /// The number from 1 of one of the columns that [`Error::Columns`](super::Error::Columns) has named. The others may be longer.
     pub one_of_several: Option<usize>,
+    /// Whether the caller makes a run of each column of samples. If not, one that is headed as latencies is taken alone.
+    pub takes_every_column: bool,
     /// One of several measurements in a file: a probe test, or timerlat's `irq`, `thread` or `user`.
     pub series: Option<String>,
     /// The decimal mark of a CSV file.

@@ -20,7 +20,7 @@ pub enum Measure {
     Irq,
     /// From a deadline until the `kvm_entry` that delivers it.
     Entry,
-    /// Gaps in a busy loop.
+    /// Stalls of a vCPU, or gaps in a busy loop.
     Gap,
     /// From a deadline until the thread sleeps again.
     Cycle,
@@ -42,7 +42,7 @@ impl Measure {
             Self::Thread => "thread wake-ups",
             Self::Irq => "timer interrupts",
             Self::Entry => "guest entries",
-            Self::Gap => "gaps in a busy loop",
+            Self::Gap => "stalls",
             Self::Cycle => "cycles",
             Self::Device => "device interrupts",
             Self::Hardware => "hardware stalls",
@@ -319,6 +319,16 @@ impl Run {
         let length = values.len().div_ceil(WINDOWS).max(1);
         self.maxima = values.chunks(length).map(|window| window.iter().copied().max()).collect();
         self.window_ns = duration_ns.and_then(|ns| ns.checked_div(values.len() as i64)).map(|ns| ns * length as i64);
+    }
+
+    /// The same from the maxima of finer windows, each of which comes with the share of the run that lies before it.
+    pub(super) fn set_maxima_by_place(&mut self, maxima: impl Iterator<Item = (f64, i64)>, duration_ns: Option<i64>) {
+        self.maxima = vec![None; WINDOWS];
+        for (share, ns) in maxima {
+            let largest = &mut self.maxima[((share * WINDOWS as f64) as usize).min(WINDOWS - 1)];
+            *largest = Some(largest.map_or(ns, |largest| largest.max(ns)));
+        }
+        self.window_ns = duration_ns.map(|ns| ns / WINDOWS as i64);
     }
 
     /// A latency that some sample is known to have reached, even if the maximum is unknown.

@@ -35,6 +35,8 @@ pub(super) enum Shortfall {
     CutLine(usize),
     /// This many numbered samples are not in the log.
     CyclesMissing(u64),
+    /// The row on this line is labelled as a summary, and its value is beyond every sample.
+    SummaryBeyondSamples(usize),
     /// Rows of a table have something else where the latency should be.
     NotNumbers { rows: u64, all_rows: u64, first_line: usize },
 }
@@ -92,6 +94,9 @@ impl fmt::Display for Shortfall {
             Self::CyclesMissing(cycles) => {
                 format!("the log lacks {} of cyclictest; save all of -v, without -o", counted(*cycles, "cycle"))
             }
+            Self::SummaryBeyondSamples(line) => format!(
+                "line {line} looks like a summary, but is larger than every sample; add the missing rows, or change its label if it is a sample"
+            ),
             Self::NotNumbers { rows, all_rows, first_line } => format!(
                 "the latency is not a number in {} of {}, first on line {first_line}; find out why, and measure again",
                 kvmlat_units::count(*rows),

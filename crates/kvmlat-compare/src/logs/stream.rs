@@ -8,7 +8,7 @@ use super::stamps;
 use super::text::{self, Text};
 
 /// A log up to this size is held whole.
-const SHORT_BYTES: u64 = 8 << 20;
+pub(super) const SHORT_BYTES: u64 = 8 << 20;
 /// A longer one is read in parts of about this size.
 const PART_BYTES: u64 = 256 << 10;
 

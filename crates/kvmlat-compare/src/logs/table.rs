@@ -129,6 +129,11 @@ impl<'a> Table<'a> {
             .filter(|(_, cells)| !cells.is_empty() && !cells.iter().eq(&self.heading))
     }
 
+    /// Whether its file is so short that every sample can be kept.
+    pub fn is_short(&self) -> bool {
+        self.text.as_str().len() as u64 <= super::stream::SHORT_BYTES
+    }
+
     /// Whether the row on this line may have lost its end.
     pub fn may_be_cut(&self, line: usize) -> bool {
         self.text.may_be_cut(line)

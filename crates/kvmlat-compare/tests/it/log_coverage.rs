@@ -262,3 +262,12 @@ fn a_percentile_budget_counts_the_periods_that_a_log_missed() {
     };
     assert_eq!([50_000, 2_000_000_000].map(against_p99), [Outcome::Fail, Outcome::Pass]);
 }
+
+#[test]
+fn a_sample_is_not_lost_for_a_label_that_looks_like_a_summary() {
+    let table = |last_rows: &str| format!("scenario,latency_us\n{}{last_rows}", "idle,9\nidle,15\n".repeat(100));
+    assert_passes(&table("Max,15\nTotal,2400\n"));
+    assert_flawed(&table("peak,900\n"), "line 202 looks like a summary");
+    let run = read(&table("max_load,900\nmax_load,40\n"));
+    assert_eq!((run.count, run.max_ns), (Some(202), Some(900_000)));
+}

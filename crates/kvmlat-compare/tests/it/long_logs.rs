@@ -59,3 +59,12 @@ fn any_other_log_must_fit_the_limit() {
     assert!(Log::read("4\n".repeat(501).as_bytes(), 1_000).unwrap().is_none());
     assert_eq!(Log::read(&b"4\n"[..], 1_000).unwrap().unwrap().whole_text(), Some("4\n"));
 }
+
+#[test]
+fn a_long_column_gives_exact_figures_and_its_maxima_over_time() {
+    let quiet = format!("4.5{}\n", " ".repeat(100)).repeat(50_000);
+    let run = kvmlat_compare::logs::parse(&format!("latency_us\n{quiet}900.25\n{quiet}"), &Options::default()).unwrap();
+    assert_eq!((run.count, run.p999_ns, run.max_ns), (Some(100_001), Some(4_500), Some(900_250)));
+    let worst = run.maxima.iter().position(|&ns| ns == run.max_ns).unwrap();
+    assert!(worst.abs_diff(run.maxima.len() / 2) <= 1, "{worst}");
+}

@@ -157,3 +157,31 @@ fn exit_counts_and_rates_stand_side_by_side() {
         [exit["count"].to_string(), format!("{per_second:.0}")]
     );
 }
+
+#[test]
+fn no_column_of_samples_is_dropped_for_a_word_in_its_heading_or_for_being_sorted() {
+    let runs_of = |heading: &str, row: &dyn Fn(u32) -> String| {
+        let table = format!("{heading}\n{}", (0..40).map(|n| row(n) + "\n").collect::<String>());
+        runs(compare(&["-", "--max-latency", "50us"]).write_stdin(table), 1).as_array().unwrap().clone()
+    };
+    let late_in_the_first = |n: u32| format!("{},{}", if n == 20 { 900 } else { 10 + n % 7 }, 5 + n % 3);
+    for heading in [
+        "no_tuning_us,tuned_us",
+        "cpu_stress_us,idle_us",
+        "thread_us,irq_us",
+        "wakeup_us,jitter_us",
+        "cpu 0 (us),cpu 1 (us)",
+    ] {
+        let maxima: Vec<_> = runs_of(heading, &late_in_the_first).iter().map(|run| run["max_ns"].clone()).collect();
+        assert_eq!(maxima, [900_000, 7_000], "{heading}");
+    }
+    assert_eq!(runs_of("a_us,sorted_us", &|n| format!("{},{}", 5 + n % 3, n * n))[1]["max_ns"], 1_521_000);
+
+    // Two threads take turns, so the clock also falls.
+    let beside_a_clock = |n: u32| format!("{},1000,{}", n / 2 * 1_000 + 10 - n % 2, late_in_the_first(n));
+    let [only] = &runs_of("time_us,period_us,latency_us,thread", &beside_a_clock)[..] else { panic!("several runs") };
+    assert_eq!(
+        only["notes"],
+        json!(["did not read these columns: thread; if one holds latencies, name it with --column"])
+    );
+}

@@ -9,7 +9,6 @@
 //! and the unit is settled afterwards.
 
 mod histogram;
-mod latencies;
 mod plan;
 mod samples;
 mod scan;

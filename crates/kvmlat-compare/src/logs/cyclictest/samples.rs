@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::plan::Plan;
 use super::scan::{Samples, Scan};
-use crate::logs::run::WINDOWS;
 use crate::logs::shortfall::Shortfall;
 use crate::logs::text;
 use crate::logs::threads::Thread;
@@ -47,7 +46,9 @@ pub(super) fn read(scan: &Scan, plan: &Plan, mut run: Run) -> Result<Option<Run>
     let all = merge(threads, step_ns);
     match &all {
         Some(samples) => run.set_maxima(samples, duration_ns),
-        None => set_maxima_from_windows(threads, duration_ns, &mut run),
+        None => {
+            run.set_maxima_by_place(threads.values().flat_map(|thread| thread.latencies.maxima(step_ns)), duration_ns)
+        }
     }
     let expected = text::total(threads.values().map(Samples::cycles));
     let missing = expected.saturating_sub(text::total(threads.values().map(|thread| thread.latencies.count)));
@@ -83,16 +84,6 @@ fn merge(threads: &BTreeMap<u64, Samples>, step_ns: i64) -> Option<Vec<i64>> {
     }
     merged.sort_by(|a, b| a.0.total_cmp(&b.0));
     Some(merged.into_iter().map(|(_, value)| i64::from(value) * step_ns).collect())
-}
-
-/// The same for the maxima over time of a long log, from each thread's own finer windows.
-fn set_maxima_from_windows(threads: &BTreeMap<u64, Samples>, duration_ns: Option<i64>, run: &mut Run) {
-    run.maxima = vec![None; WINDOWS];
-    for (share, ns) in threads.values().flat_map(|thread| thread.latencies.maxima(run.step_ns)) {
-        let largest = &mut run.maxima[((share * WINDOWS as f64) as usize).min(WINDOWS - 1)];
-        *largest = Some(largest.map_or(ns, |largest| largest.max(ns)));
-    }
-    run.window_ns = duration_ns.map(|ns| ns / WINDOWS as i64);
 }
 
 /// After a late wake-up, `timerthread` skips every deadline that has passed.

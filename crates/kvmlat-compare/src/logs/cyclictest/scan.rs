@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::latencies::Latencies;
+use crate::logs::latencies::Latencies;
 use crate::logs::text::{self, Text};
 
 const COLUMN_WIDTH: usize = 8;
 
 /// The samples of one thread.
 pub(super) struct Samples {
-    pub latencies: Latencies,
+    pub latencies: Latencies<i32>,
     pub first_cycle: u64,
     pub last_cycle: u64,
     pub first_line: usize,

@@ -1,22 +1,24 @@
-//! The latencies of one thread, as printed. Beyond a short log, their memory does not grow with the run.
+//! The latencies of one thread or column. Beyond a short log, their memory does not grow with the run.
+
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
 /// Once a thread has this many windows, each two become one.
 const MOST_WINDOWS: usize = 4_096;
 
-pub(super) struct Latencies {
+pub(super) struct Latencies<T> {
     pub count: u64,
     /// How often each value came.
-    pub counts: FxHashMap<i32, u64>,
+    pub counts: FxHashMap<T, u64>,
     /// The largest of each `window_length` samples.
-    maxima: Vec<i32>,
+    maxima: Vec<T>,
     window_length: u64,
     /// Every sample, in a log that is short enough to hold.
-    pub all: Option<Vec<i32>>,
+    pub all: Option<Vec<T>>,
 }
 
-impl Latencies {
+impl<T: Copy + Ord + Hash + Into<i64>> Latencies<T> {
     pub fn new(keeps_all: bool) -> Self {
         Self {
             count: 0,
@@ -28,7 +30,7 @@ impl Latencies {
     }
 
     #[inline]
-    pub fn add(&mut self, latency: i32) {
+    pub fn add(&mut self, latency: T) {
         *self.counts.entry(latency).or_default() += 1;
         match self.maxima.last_mut() {
             // The length is a power of two.
@@ -41,7 +43,7 @@ impl Latencies {
         }
     }
 
-    fn open_window(&mut self, latency: i32) {
+    fn open_window(&mut self, latency: T) {
         if self.maxima.len() == MOST_WINDOWS {
             self.maxima = self.maxima.chunks(2).map(|pair| pair[0].max(pair[1])).collect();
             self.window_length *= 2;
@@ -51,12 +53,12 @@ impl Latencies {
 
     /// Each value with how often it came, in no order.
     pub fn values(&self, step_ns: i64) -> impl Iterator<Item = (i64, u64)> {
-        self.counts.iter().map(move |(&value, &count)| (i64::from(value) * step_ns, count))
+        self.counts.iter().map(move |(&value, &count)| (value.into() * step_ns, count))
     }
 
     /// The largest sample of each window, with the share of the thread's samples that came before that window.
     pub fn maxima(&self, step_ns: i64) -> impl Iterator<Item = (f64, i64)> {
         let share = |index: usize| (index as u64 * self.window_length) as f64 / self.count as f64;
-        self.maxima.iter().enumerate().map(move |(index, &value)| (share(index), i64::from(value) * step_ns))
+        self.maxima.iter().enumerate().map(move |(index, &value)| (share(index), value.into() * step_ns))
     }
 }
