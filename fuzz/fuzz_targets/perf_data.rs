@@ -6,7 +6,7 @@ use libfuzzer_sys::fuzz_target;
 use tracedat::{Archive, ErrorKind, Opened};
 
 fuzz_target!(|bytes: &[u8]| {
-    match Opened::of(&saved("perf.data", bytes), "kvmlat.json") {
+    match Opened::of(&saved("perf.data", bytes), &["kvmlat.json"]) {
         Ok(Opened::Traces(traces) | Opened::Archive(Archive { traces, .. })) => {
             for trace in &traces {
                 read_everything(trace);

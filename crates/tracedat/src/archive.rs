@@ -6,7 +6,7 @@
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{ErrorKind, Fault};
+use crate::error::{Error, ErrorKind, Fault};
 use crate::file::TraceFile;
 use crate::input::{Content, Input};
 use crate::{packed, text, traces};
@@ -22,12 +22,14 @@ const BLOCK_BYTES: u64 = 512;
 pub struct Archive {
     /// The files of trace-cmd and perf. Only if there are none, the text traces.
     pub traces: Vec<TraceFile>,
-    /// The path and the text of each file that has the name which the caller asked for.
+    /// Why each other member that is, or is named like, a binary trace cannot be read.
+    pub unreadable: Vec<Error>,
+    /// The path and the text of each file that has a name which the caller asked for.
     pub companions: Vec<(PathBuf, String)>,
 }
 
 impl Archive {
-    pub(crate) fn read(path: &Path, input: Input, companion: &str) -> Result<Self, Fault> {
+    pub(crate) fn read(path: &Path, input: Input, companions: &[&str]) -> Result<Self, Fault> {
         let mut archive = Self::default();
         let mut tar = tar::Archive::new(input);
         for entry in tar.entries().map_err(damaged)? {
@@ -40,12 +42,14 @@ impl Archive {
             member.extend(
                 entry.path().map_err(damaged)?.components().filter(|part| matches!(part, Component::Normal(_))),
             );
-            archive.add(&member, entry, companion).map_err(|fault| {
+            archive.add(&member, entry, companions).map_err(|fault| {
                 let name = member.strip_prefix(path).unwrap_or(&member).display();
                 Fault { cause: format!("its member {name}: {}", fault.cause), ..fault }
             })?;
-            let members = archive.traces.len() + archive.companions.len();
-            Fault::check_limit("traces and manifests", members as u64, MOST_MEMBERS)?;
+            if archive.traces.len() + archive.unreadable.len() + archive.companions.len() > MOST_MEMBERS {
+                let cause = format!("the archive holds more than {MOST_MEMBERS} traces and manifests");
+                return Err(Fault::new(ErrorKind::Limit, cause, "Unpack it, and name one recording or run"));
+            }
         }
         // A member that is lost could be the manifest, which alone tells of a recording that failed.
         if io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(damaged)? < BLOCK_BYTES {
@@ -54,16 +58,13 @@ impl Archive {
         if archive.traces.iter().any(|trace| trace.meta().text.is_none()) {
             archive.traces.retain(|trace| trace.meta().text.is_none());
         }
-        if archive.traces.is_empty() {
-            let remedy = "Archive a recording's directory, or unpack this one and name a file of it";
-            return Err(Fault::new(ErrorKind::NotATrace, "the archive holds no trace", remedy));
-        }
         Ok(archive)
     }
 
-    fn add(&mut self, member: &Path, bytes: impl Read, companion: &str) -> Result<(), Fault> {
+    fn add(&mut self, member: &Path, bytes: impl Read, companions: &[&str]) -> Result<(), Fault> {
         let input = Input::unpack(bytes)?;
-        if packed::original_name(member) == companion {
+        let name = packed::original_name(member).to_string_lossy().into_owned();
+        if companions.contains(&name.as_str()) {
             let text = input.into_text(LARGEST_COMPANION)?.ok_or_else(|| Fault::corrupt("it is too large"))?;
             self.companions.push((member.into(), text));
             return Ok(());
@@ -71,12 +72,19 @@ impl Archive {
         let is_trace = match input.content() {
             Content::TraceDat | Content::PerfData => true,
             Content::Text => self.traces.iter().all(|trace| trace.meta().text.is_some()) && is_printed_trace(&input),
-            _ => false,
+            // macOS adds a member `._NAME` with the attributes of each file.
+            _ => name.contains(".dat") && !name.starts_with("._"),
         };
-        if is_trace {
-            // Of two members with one name, tar itself keeps the later.
-            self.traces.retain(|earlier| earlier.path() != member);
-            self.traces.extend(traces::of_input(member, input)?);
+        if !is_trace {
+            return Ok(());
+        }
+        // Of two members with one name, tar itself keeps the later.
+        self.traces.retain(|earlier| earlier.path() != member);
+        self.unreadable.retain(|earlier| earlier.path() != member);
+        match traces::of_input(member, input) {
+            Ok(traces) => self.traces.extend(traces),
+            Err(fault) if fault.kind == ErrorKind::Io => return Err(fault),
+            Err(fault) => self.unreadable.push(fault.in_file(member)),
         }
         Ok(())
     }

@@ -52,10 +52,10 @@ pub enum Opened {
 
 impl Opened {
     /// Opens a trace as [`TraceFile::open_all`] does, or a tar archive. Of an archive it keeps the traces, and the
-    /// small files that are called `companion`.
-    pub fn of(path: &Path, companion: &str) -> Result<Self, Error> {
+    /// small files that have one of the names in `companions`.
+    pub fn of(path: &Path, companions: &[&str]) -> Result<Self, Error> {
         let opened = open(path, |input| match input.content() {
-            Content::Tar => Archive::read(path, input, companion).map(Self::Archive),
+            Content::Tar => Archive::read(path, input, companions).map(Self::Archive),
             _ => traces::of_input(path, input).map(Self::Traces),
         });
         opened.map_err(|fault| fault.in_file(path))

@@ -26,6 +26,9 @@ pub(super) fn check(recording: &Recording, options: &Options, record: &RecordCom
             Some(paired) => host_beside(paired).map_or(HostBeside::Elsewhere, HostBeside::Found),
             None => HostBeside::NeverRecorded,
         };
-        findings.add(Severity::Warning, Finding::NoHostTrace { host, record: record.clone() });
+        // Without the host's file a gate misses the stalls, which only a chosen series makes it leave out.
+        let is_lost = recording.is_meant_whole && host == HostBeside::Elsewhere && options.series.is_none();
+        let severity = if is_lost { Severity::Severe } else { Severity::Warning };
+        findings.add(severity, Finding::NoHostTrace { host, record: record.clone() });
     }
 }

@@ -11,6 +11,8 @@ use crate::error::Error;
 
 /// The name that trace-cmd and `kvmlat record` give to the host's file.
 pub(super) const USUAL_NAME: &str = "trace.dat";
+/// The file that makes a directory a run of `kvmlat watch`. The traces in such a directory are only excerpts.
+pub const WATCH_FILE: &str = "watch.json";
 
 pub(super) fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
@@ -99,6 +101,12 @@ pub(super) fn open_main_trace(directory: &Path) -> Result<TraceFile, Error> {
         paths.iter().filter_map(|path| TraceFile::open(path).ok()).filter(|file| !file.meta().guests.is_empty());
     match (hosts.next(), hosts.next()) {
         (Some(host), None) => Ok(host),
+        _ if paths.is_empty() && !recordings_in(&directory.join("spikes")).is_empty() => Err(Error::recording(
+            directory,
+            format!(
+                "this run of `kvmlat watch` has lost its {WATCH_FILE}; copy it again, or name a directory in spikes/"
+            ),
+        )),
         _ if paths.is_empty() => {
             let remedy = match recordings_in(directory).join(" or ") {
                 inside if inside.is_empty() => "name a trace, or record one with `kvmlat record`".into(),

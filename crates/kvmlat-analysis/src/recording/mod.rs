@@ -14,13 +14,14 @@ use std::sync::Arc;
 use kvmlat_model::finding::Unusable;
 use tracedat::{ErrorKind, Opened, Stream, TraceFile};
 
+use archive::Archived;
 pub(crate) use directory::host_beside;
-pub use directory::member_paths;
+pub use directory::{WATCH_FILE, member_paths};
 use directory::{directory_of, open_main_trace, places, usual_trace};
 pub(crate) use first::first_event;
 pub use guests::MissingGuest;
 
-use kvmlat_host::manifest::{self, Manifest};
+use kvmlat_host::manifest::Manifest;
 
 use crate::error::Error;
 
@@ -32,6 +33,8 @@ pub struct Recording {
     missing_guests: Vec<MissingGuest>,
     /// Files of the recording that hold no event.
     pub(crate) empty: Vec<PathBuf>,
+    /// Whether the user has named a directory or an archive, and so expects all that was recorded.
+    pub(crate) is_meant_whole: bool,
 }
 
 impl Recording {
@@ -39,25 +42,32 @@ impl Recording {
     /// manifest that lie beside it, or beside its target if it is a link. Any of them may be compressed.
     pub fn open(paths: &[PathBuf]) -> Result<Self, Error> {
         let mut files = Vec::new();
-        let mut archived_manifests = Vec::new();
+        let mut archived = Archived::default();
+        let mut is_meant_whole = false;
         for path in paths {
             if path.is_dir() {
                 files.push(open_main_trace(path)?);
+                is_meant_whole = true;
                 continue;
             }
             match open_file(path)? {
                 Opened::Traces(traces) => files.extend(traces),
                 Opened::Archive(archive) => {
-                    let (traces, manifest) = archive::recording_in(path, archive)?;
-                    files.extend(traces);
-                    archived_manifests.extend(manifest);
+                    files.extend(archived.take(path, archive)?);
+                    is_meant_whole = true;
                 }
             }
         }
-        let mut recording =
-            Self { host: None, guests: Vec::new(), manifest: None, missing_guests: Vec::new(), empty: Vec::new() };
+        let mut recording = Self {
+            host: None,
+            guests: Vec::new(),
+            manifest: None,
+            missing_guests: Vec::new(),
+            empty: Vec::new(),
+            is_meant_whole,
+        };
         if let Some(host) = files.iter().find(|file| !file.meta().guests.is_empty()) {
-            let (found, missing) = find_guests(host, &files, manifest_of(host, &archived_manifests)?)?;
+            let (found, missing) = find_guests(host, &files, &archived)?;
             recording.missing_guests = missing;
             files.extend(found);
         }
@@ -87,7 +97,7 @@ impl Recording {
             };
             return Err(Error::recording(recording.empty.first().cloned().unwrap_or_default(), cause));
         }
-        recording.manifest = recording.host().map(|host| manifest_of(host, &archived_manifests)).transpose()?.flatten();
+        recording.manifest = recording.host().map(|host| manifest_of(host, &archived.manifests)).transpose()?.flatten();
         recording.note_unrecorded_guest();
         Ok(recording)
     }
@@ -194,8 +204,9 @@ fn manifest_of(host: &TraceFile, archived: &[Manifest]) -> Result<Option<Manifes
 fn find_guests(
     host: &TraceFile,
     named: &[TraceFile],
-    manifest: Option<Manifest>,
+    archived: &Archived,
 ) -> Result<(Vec<TraceFile>, Vec<MissingGuest>), Error> {
+    let manifest = manifest_of(host, &archived.manifests)?;
     let listed = &host.meta().guests;
 
     let is_listed = |file: &TraceFile| listed.iter().any(|guest| Some(guest.trace_id) == file.meta().trace_id);
@@ -213,6 +224,8 @@ fn find_guests(
                 true => guests::check_has_events(file),
                 false => Err(Unusable::AnotherRun(file.path().into())),
             }
+        } else if let Some(why) = archived.fault_of(host, guest) {
+            Err(why)
         } else {
             let recorded = manifest.iter().flat_map(Manifest::guests).find(|own| own.name == guest.name);
             let recorded_name = recorded.and_then(|own| own.file.as_deref());
@@ -225,7 +238,7 @@ fn find_guests(
 
 /// The traces in a file. The other files of a recording's directory get a hint of their own.
 fn open_file(path: &Path) -> Result<Opened, Error> {
-    Opened::of(path, manifest::FILE_NAME).map_err(|error| {
+    Opened::of(path, &archive::COMPANIONS).map_err(|error| {
         if error.kind() == ErrorKind::NotATrace && path.is_file() && usual_trace(directory_of(path)).is_some() {
             let cause = "it is not a trace; for the recording beside it, name the directory, and for a latency log or a JSON report, use `kvmlat compare`";
             Error::recording(path, cause)

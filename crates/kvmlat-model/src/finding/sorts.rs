@@ -88,6 +88,8 @@ pub enum Finding {
     AgentDelays { vm: String, total_ns: i64 },
     /// `kvmlat watch` has not ended. It wrote these figures `elapsed_ns` into its run.
     WatchUnfinished { elapsed_ns: i64 },
+    /// A watch's headline began `ns` into the run. An earlier headline may have had a spike.
+    LateHeadline { vm: String, ns: i64, spike_ns: Option<i64> },
 }
 
 impl Finding {
@@ -122,7 +124,9 @@ impl Finding {
             | Self::UndatedTicks { .. }
             | Self::SilentTester { .. } => QualityCode::MissingEvents,
             Self::NoVcpuThreads { .. } | Self::InferredVcpus { .. } => QualityCode::VcpuMap,
-            Self::RecordingFailed { .. } | Self::WatchUnfinished { .. } => QualityCode::RecordingFailed,
+            Self::RecordingFailed { .. } | Self::WatchUnfinished { .. } | Self::LateHeadline { .. } => {
+                QualityCode::RecordingFailed
+            }
             Self::PartlyKept { .. } => QualityCode::PartlyKept,
             Self::AgentDelays { .. } => QualityCode::Recorder,
         }

@@ -134,7 +134,7 @@ pub(super) fn describe(finding: &Finding) -> String {
         Finding::NoHostTrace { host, record } => {
             let remedy = match host {
                 HostBeside::Found(host) => format!("Its host's trace is {}: give that file instead", host.display()),
-                HostBeside::Elsewhere => "It was recorded along with a host: give that file too".into(),
+                HostBeside::Elsewhere => "It was recorded along with a host: give that file too, or name only the guest's file".into(),
                 HostBeside::NeverRecorded => format!("{record} on the host records both sides"),
             };
             format!("There are no KVM events, so the host is not visible, and the cause of most delays is unknown. {remedy}.")
@@ -179,6 +179,13 @@ pub(super) fn describe(finding: &Finding) -> String {
         ),
 
         Finding::RecordingFailed { failure } => format!("The recording went wrong: {}.", failure.trim_end_matches('.')),
+        Finding::LateHeadline { vm, ns, spike_ns } => {
+            let spike = spike_ns.map(|ns| format!(" That time had a spike of {}.", duration(ns))).unwrap_or_default();
+            format!(
+                "The figures of {vm} leave out the first {} of the run, because it had another workload then, or none.{spike} Start the workload before the watch, or fix what is measured with --series.",
+                duration(*ns)
+            )
+        }
         Finding::WatchUnfinished { elapsed_ns } => format!("The watch has not ended: it is still running, or it was killed. These are its figures after {}, and the last few seconds are missing.", duration(*elapsed_ns)),
         Finding::PartlyKept { kept_ns, run_ns, has_totals } => {
             let rest = if *has_totals {

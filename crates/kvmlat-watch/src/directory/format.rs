@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::status::SpikeNotice;
 
 /// The name of the file that makes a directory a run.
-pub const RUN_FILE: &str = "watch.json";
+pub const RUN_FILE: &str = kvmlat_analysis::recording::WATCH_FILE;
 pub const SPIKES_DIR: &str = "spikes";
 pub const SPIKE_FILE: &str = "spike.json";
 /// The version that this release writes, and the newest that it reads.

@@ -22,7 +22,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A recording's directory, or trace files: trace.dat or text, with - for stdin
+    /// A recording's directory or archive, or trace files: trace.dat, perf.data or text, with - for stdin
     #[arg(value_name = "TRACE", default_value = "trace.dat")]
     traces: Vec<PathBuf>,
     /// Which spike, as the report numbers them: 1 is the worst

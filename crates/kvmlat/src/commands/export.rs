@@ -26,7 +26,7 @@ For HTML, Markdown and JSON, use `kvmlat report --format`.";
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A recording's directory, or trace files: trace.dat or text, with - for stdin
+    /// A recording's directory or archive, or trace files: trace.dat, perf.data or text, with - for stdin
     #[arg(value_name = "TRACE", default_value = "trace.dat")]
     paths: Vec<PathBuf>,
     /// What to write

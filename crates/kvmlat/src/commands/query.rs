@@ -17,7 +17,7 @@ const EXAMPLES: &str = r#"Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = after_help())]
 pub struct Args {
-    /// A recording's directory, or trace files: trace.dat or text, with - for stdin
+    /// A recording's directory or archive, or trace files: trace.dat, perf.data or text, with - for stdin
     #[arg(required = true, value_name = "TRACE")]
     paths: Vec<PathBuf>,
     /// One statement, in polars' dialect of SQL

@@ -124,11 +124,64 @@ fn an_archive_that_is_cut_off_or_holds_two_recordings_or_none_is_refused() {
         (whole[..whole.len() - 1_024].to_vec(), "cut off"),
         (tar(&["traces/quiet", "traces/kworker"]), "several recordings, such as traces/quiet/trace.dat and"),
         (tar(&["fixtures/reports"]), "holds no trace"),
+        (tar(&["fixtures/watch/version-1"]), "a run of `kvmlat watch`"),
     ] {
         let refusal = kvmlat().args(["report", "-"]).write_stdin(bytes).assert().code(2);
         let message = String::from_utf8_lossy(&refusal.get_output().stderr).into_owned();
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn a_damaged_recording_passes_no_gate_as_a_directory_or_as_an_archive() {
+    let (host, guest) = ("trace.dat", "trace-Salamander4.dat");
+    let cases: [(&str, Option<&[u8]>, i32, &str); 5] = [
+        ("README.md", Some(b""), 0, "800 wake-ups"),
+        (host, Some(b""), 2, "trace.dat: it is empty"),
+        (host, Some(&[0; 4_096]), 2, "trace.dat: it is"),
+        (host, None, 3, "recorded along with a host"),
+        (guest, Some(b"\x17\x08Dtracing7\0"), 3, guest),
+    ];
+    for (name, content, status, words) in cases {
+        let place = tempfile::tempdir().unwrap();
+        let run = place.path().join("run");
+        // Another recording lies inside, as in that of `kvmlat demo`.
+        for directory in [&run, &run.join("tuned")] {
+            fs::create_dir(directory).unwrap();
+            for file in [host, guest, "kvmlat.json"] {
+                fs::copy(repo("traces/intel-quiet").join(file), directory.join(file)).unwrap();
+            }
+        }
+        match content {
+            Some(bytes) => fs::write(run.join(name), bytes).unwrap(),
+            None => fs::remove_file(run.join(name)).unwrap(),
+        }
+        let archive = place.path().join("run.tar");
+        let mut builder = tar::Builder::new(fs::File::create(&archive).unwrap());
+        builder.append_dir_all("run", &run).unwrap();
+        builder.finish().unwrap();
+        for path in [&run, &archive] {
+            let outcome = kvmlat().arg("report").arg(path).args(["--max-latency", "1ms"]).assert().code(status);
+            let output = outcome.get_output();
+            let said = String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
+            let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+            assert!(said.contains(words), "{name} in {}: {said}", path.display());
+        }
+    }
+}
+
+#[test]
+fn a_loss_that_perf_counts_only_at_the_end_spoils_every_part_of_the_trace() {
+    const LOST_SAMPLES: u32 = 13;
+    let mut bytes = Vec::new();
+    let packed = fs::File::open(repo("fixtures/perf/pipe.data.xz")).unwrap();
+    std::io::copy(&mut lzma_rust2::XzReader::new(packed, false), &mut bytes).unwrap();
+    // The record's kind, its flags, its size and the count.
+    bytes.extend([&LOST_SAMPLES.to_le_bytes()[..], &[0, 0], &16_u16.to_le_bytes(), &5_000_u64.to_le_bytes()].concat());
+    let report = json(&["report", "-", "--since", "1ms"], &bytes);
+    let findings = report["quality"].as_array().unwrap();
+    let loss = findings.iter().find(|finding| finding["message"].as_str().unwrap().contains("perf has lost events"));
+    assert_eq!(loss.unwrap()["severity"], "severe");
 }
 
 #[test]
