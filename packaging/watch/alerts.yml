@@ -25,7 +25,7 @@ groups:
         expr: >
           kvmlat_watched == 0
           or kvmlat_lag_seconds > 300
-          or delta(kvmlat_vouched_seconds[10m]) < 0.9 * delta(kvmlat_run_seconds[10m])
+          or delta(kvmlat_vouched_seconds[10m]) < 0.99 * delta(kvmlat_run_seconds[10m])
           or kvmlat_run_seconds == 0
           or changes(kvmlat_run_seconds[10m]) == 0
         for: 5m
@@ -34,6 +34,14 @@ groups:
         annotations:
           summary: "A spike of {{ $labels.vm }} on {{ $labels.instance }} would go unseen"
           description: The watch, the VM, its agent or its tester is gone, or events are being lost.
+      - alert: KvmlatIncomplete
+        expr: kvmlat_incomplete == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "The run of {{ $labels.vm }} on {{ $labels.instance }} has a gap, and can pass no gate"
+          description: Run `kvmlat report` on the watch's directory for the reason.
       - alert: KvmlatDown
         expr: up{job="kvmlat"} == 0
         for: 5m

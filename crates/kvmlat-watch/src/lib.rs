@@ -21,6 +21,7 @@ mod replay;
 mod stalls;
 mod status;
 mod tally;
+mod testers;
 mod unwatched;
 mod watch;
 

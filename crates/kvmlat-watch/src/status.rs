@@ -78,6 +78,8 @@ pub struct Status {
 pub struct VmStatus {
     /// Whether its events are being followed now.
     pub is_watched: bool,
+    /// Whether a severe finding would keep it from passing a gate if the run ended now.
+    pub is_incomplete: bool,
     /// How far its figures are behind the clock.
     pub lag_ns: i64,
     /// The spikes that have been told. This never falls, even if the headline changes.

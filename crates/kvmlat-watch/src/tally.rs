@@ -9,12 +9,11 @@ use kvmlat_model::report::{Part, Series, Spike, Vm};
 use crate::pipeline::Tick;
 use crate::stalls::Stalls;
 use crate::status::{BUCKETS_NS, Timeline, VcpuStatus, VmStatus};
+use crate::testers::Testers;
 use crate::unwatched::Unwatched;
 
 /// The causes that have a name of their own in the metrics.
 const NAMED_CAUSES: usize = 64;
-/// More threads than any tester has. It bounds the list if their exits are lost.
-const MAX_THREADS: usize = 1_024;
 
 /// The delays of one series on one vCPU.
 struct VcpuTally {
@@ -38,10 +37,7 @@ pub struct VmTally {
     timeline: Timeline,
     spikes: u64,
     delay_ns: BTreeMap<(Kind, String), i64>,
-    /// The headline's threads that have had a tick and have not exited.
-    threads: Vec<i32>,
-    /// The end of their latest tick, counted from the start of the run.
-    measured_ns: Option<i64>,
+    pub testers: Testers,
     pub unwatched: Unwatched,
     pub stalls: Stalls,
 }
@@ -76,30 +72,9 @@ impl VmTally {
         self.headline = tick.series;
         self.timeline.add(elapsed_ns, latency_ns);
         if let Some(pid) = tick.pid {
-            self.thread_ran(pid, elapsed_ns, latency_ns);
+            let span = (elapsed_ns, elapsed_ns.saturating_add(latency_ns));
+            self.testers.tick(pid, tick.vcpu, span, &mut self.unwatched.unmeasured);
         }
-    }
-
-    fn thread_ran(&mut self, pid: i32, elapsed_ns: i64, latency_ns: i64) {
-        if let Some(measured_ns) = self.measured_ns
-            && self.threads.is_empty()
-        {
-            self.unwatched.unmeasured.add(measured_ns, elapsed_ns);
-        }
-        if !self.threads.contains(&pid) && self.threads.len() < MAX_THREADS {
-            self.threads.push(pid);
-        }
-        self.measured_ns = Some(elapsed_ns.saturating_add(latency_ns));
-    }
-
-    pub fn thread_exit(&mut self, pid: i32) {
-        self.threads.retain(|&other| other != pid);
-    }
-
-    /// Notes a break in the VM's events, in which any thread may have come or gone.
-    pub fn forget_threads(&mut self) {
-        self.threads.clear();
-        self.measured_ns = None;
     }
 
     pub fn spike(&mut self, spike: &Spike) {

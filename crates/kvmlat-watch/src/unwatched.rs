@@ -1,7 +1,10 @@
 //! The time of one VM that no engine accounts for, and its place in the coverage.
 
 use kvmlat_model::finding::{Finding, Findings};
-use kvmlat_model::report::{Gap, GapReason, Severity, Vm};
+use kvmlat_model::report::{Gap, GapReason, Latency, Severity, Vm};
+
+/// A workload may begin this long after the watch, or after a tenth of a longer run.
+const SETTING_UP_NS: i64 = 10_000_000_000;
 
 /// Stretches of time that come in order, and may overlap.
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,6 +32,11 @@ impl Spans {
         }
     }
 
+    #[cfg(test)]
+    pub fn total_ns(&self) -> i64 {
+        self.total_ns
+    }
+
     /// The gap, with its instants moved by `zero_ns`.
     fn gap(&self, reason: GapReason, zero_ns: i64) -> Gap {
         let Self { count, total_ns, longest: (start_ns, end_ns), .. } = *self;
@@ -51,9 +59,32 @@ pub struct Unwatched {
     pub untraced: Spans,
     /// The VM was traced, and no tester ran.
     pub unmeasured: Spans,
+    /// When the run's headline began. The figures leave out the time before.
+    headline_since_ns: i64,
+    /// The worst spike of that time, unless it only came before a workload had started.
+    dropped_spike_ns: Option<i64>,
 }
 
 impl Unwatched {
+    /// Notes that `headline` has begun at `since_ns`, perhaps in place of a `former` one.
+    pub fn begin_headline(&mut self, headline: &Latency, former: Option<&Latency>, since_ns: i64) {
+        self.headline_since_ns = since_ns;
+        let counts =
+            |former: &&Latency| former.over_threshold > 0 && (former.task.is_some() || headline.task.is_none());
+        self.dropped_spike_ns = self.dropped_spike_ns.max(former.filter(counts).map(|former| former.max_ns));
+    }
+
+    /// Keeps a run of `run_ns` from passing if its figures leave out much of its time, or a spike of its workload.
+    pub fn account_for_start(&self, vm: &mut Vm, run_ns: i64, findings: &mut Findings) {
+        let (ns, spike_ns) = (self.headline_since_ns, self.dropped_spike_ns);
+        if ns <= SETTING_UP_NS.max(run_ns / 10) && spike_ns.is_none() {
+            return;
+        }
+        let coverage = vm.coverage.get_or_insert_default();
+        coverage.run_ns = coverage.run_ns.max(coverage.run_ns.saturating_add(ns).min(run_ns));
+        findings.add_for(&vm.name, Severity::Severe, Finding::LateHeadline { vm: vm.name.clone(), ns, spike_ns });
+    }
+
     /// Puts these times into the coverage of a VM that has been followed for `run_ns`. `zero_ns` is the start of the run.
     pub fn account(&self, vm: &mut Vm, zero_ns: i64, run_ns: i64, findings: &mut Findings) {
         if self.untraced.count == 0 && self.unmeasured.count == 0 {
@@ -94,5 +125,28 @@ mod tests {
             spans.add(from, until);
         }
         assert_eq!((spans.count, spans.total_ns, spans.longest), (2, 25, (10, 30)));
+    }
+
+    #[test]
+    fn a_new_headline_spoils_a_run_if_it_comes_late_or_hides_a_spike_of_the_workload() {
+        const MINUTE: i64 = 60_000_000_000;
+        let row = |task: Option<&str>, over_threshold| Latency {
+            task: task.map(String::from),
+            over_threshold,
+            max_ns: 268_000,
+            ..Latency::default()
+        };
+        let messages = |former: Latency, headline: Latency, since_ns| {
+            let (mut unwatched, mut findings) = (Unwatched::default(), Findings::default());
+            unwatched.begin_headline(&headline, Some(&former), since_ns);
+            unwatched.account_for_start(&mut Vm::default(), 60 * MINUTE, &mut findings);
+            findings.into_quality().into_iter().map(|finding| finding.message).collect::<String>()
+        };
+        let tester = || row(Some("cyclictest"), 0);
+        assert_eq!(messages(row(None, 3), tester(), MINUTE), "");
+        assert_eq!(messages(row(None, 0), row(None, 0), MINUTE), "");
+        assert!(messages(row(None, 0), tester(), 50 * MINUTE).contains("leave out the first"));
+        assert!(messages(row(Some("poll"), 3), tester(), MINUTE).contains("a spike of 268"));
+        assert!(messages(row(None, 3), row(None, 0), MINUTE).contains("a spike of 268"));
     }
 }

@@ -16,6 +16,7 @@ use crate::ledger::Ledger;
 use crate::merge::{self, LISTED_SPIKES};
 use crate::pipeline::{Pipeline, Source};
 use crate::status::{Audience, Status, VmStatus};
+use crate::testers::Testers;
 
 /// How often the audience hears the figures, and how often they go to the disk.
 const STATUS_PAUSE: Duration = Duration::from_secs(1);
@@ -74,6 +75,8 @@ pub struct Watch<'a> {
     ledger: Ledger<'a>,
     /// The start of the run on the trace clock.
     zero_ns: Option<i64>,
+    /// How long the run has lasted by the wall clock.
+    elapsed_ns: i64,
     told_at: Instant,
     saved_at: Instant,
     /// Whether the latest attempt to save the figures failed. The user hears of that once.
@@ -102,6 +105,7 @@ impl<'a> Watch<'a> {
             channels,
             ledger,
             zero_ns: None,
+            elapsed_ns: 0,
             told_at: now,
             saved_at: now,
             is_unsaved: false,
@@ -122,7 +126,8 @@ impl<'a> Watch<'a> {
                 .unwatched
                 .untraced
                 .add(self.channels[channel].reached_ns, source.since_ns.saturating_sub(source.zero_ns));
-            tally.forget_threads();
+            // While the VM was not traced, any thread may have come or gone.
+            tally.testers = Testers::default();
         }
         self.channels[channel].pipeline = Some(Pipeline::new(source));
     }
@@ -163,7 +168,9 @@ impl<'a> Watch<'a> {
         pipeline.finish(damage, &mut self.ledger);
         // Over days the trace clock drifts from the wall clock, so only the trace clock says if the end was reached.
         let has_reached_the_end = is_whole && pipeline.shortfall_ns() <= SLACK_NS;
-        channel.reached_ns = if has_reached_the_end { i64::MAX } else { channel.reached_ns() };
+        // For the same reason a source that was lost can seem to be ahead of the run. It must still leave a gap.
+        let lost_ns = channel.reached_ns().min(self.elapsed_ns - SLACK_NS).max(0);
+        channel.reached_ns = if has_reached_the_end { i64::MAX } else { lost_ns };
         channel.pipeline = None;
     }
 
@@ -176,6 +183,7 @@ impl<'a> Watch<'a> {
 
     /// Says that the run has lasted `elapsed_ns`. Now and then that tells and saves the figures.
     pub fn progress(&mut self, elapsed_ns: i64) {
+        self.elapsed_ns = elapsed_ns;
         if self.told_at.elapsed() < STATUS_PAUSE {
             return;
         }
@@ -197,6 +205,7 @@ impl<'a> Watch<'a> {
 
     /// Ends the run, and gives its report.
     pub fn finish(mut self, ending: &Ending) -> Result<Report> {
+        self.elapsed_ns = ending.elapsed_ns;
         for channel in 0..self.channels.len() {
             self.close(channel, &[], false);
         }
@@ -261,6 +270,8 @@ impl<'a> Watch<'a> {
             let status = self.ledger.tallies.get(&vm.name).map(|tally| tally.status(vm)).unwrap_or_default();
             VmStatus {
                 is_watched: channel.pipeline.is_some(),
+                // That the run has not ended is one severe finding, and no flaw.
+                is_incomplete: report.severe_for(vm).count() > usize::from(ending.is_none()),
                 lag_ns: elapsed_ns.saturating_sub(channel.reached_ns()).max(0),
                 ..status
             }
@@ -316,6 +327,10 @@ impl<'a> Watch<'a> {
             let is_live = matches!(self.origin, Origin::Live { .. });
             if is_live && channel.is_lost(ending) && channel.reached_ns < elapsed_ns {
                 unwatched.untraced.add(channel.reached_ns, elapsed_ns);
+            }
+            if is_live {
+                tally.testers.add_open_pause(&mut unwatched.unmeasured);
+                unwatched.account_for_start(vm, elapsed_ns, &mut whole.findings);
             }
             unwatched.account(vm, self.zero_ns.unwrap_or(0), elapsed_ns, &mut whole.findings);
         }

@@ -103,7 +103,7 @@ pub fn analyse_spike(paths: &[PathBuf], options: &Options, number: usize) -> Res
             bail!("--spike {number}: the run lists {} of {}", counted(vm.spikes.len() as u64, "spike"), vm.name);
         };
         let kept = directory::kept_spikes(dir).into_iter().find(|(_, kept)| is_of(kept, &vm.name, spike));
-        let (dir, kept) = kept.with_context(|| format!("--spike {number}: its events were not kept, for lack of room; `kvmlat report --top {number}` has its bill"))?;
+        let (dir, kept) = kept.with_context(|| format!("--spike {number}: its events were not kept for lack of room, or their directory was removed or damaged; `kvmlat report --top {number}` has its bill"))?;
         return analyse_kept(&dir, &kept).map(Some);
     }
     let has_own_choices =

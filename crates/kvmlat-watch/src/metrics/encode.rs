@@ -144,6 +144,9 @@ impl Collector for Scrape {
         self.family(encoder, (Gauge, "watched", "1 while the VM's events are being followed."), |_, status| {
             one(u8::from(status.is_watched).into())
         })?;
+        self.family(encoder, (Gauge, "incomplete", "1 if the run so far could pass no gate."), |_, status| {
+            one(u8::from(status.is_incomplete).into())
+        })?;
         self.family(encoder, (Gauge, "lag_seconds", "How far the figures are behind the clock."), |_, status| {
             one(seconds(status.lag_ns))
         })

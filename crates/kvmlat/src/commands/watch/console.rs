@@ -2,7 +2,6 @@
 //!
 //! The view has a thread of its own, so that it answers while the watch waits for trace-cmd.
 
-use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -14,6 +13,7 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use rustix::process::{Signal, getpid, kill_process};
 
+use super::printer::{Line, Printer};
 use crate::present::watch::{Screen, draw, lines};
 use crate::terminal;
 
@@ -38,7 +38,18 @@ struct State {
     screen: Screen,
     /// Present while the view is open.
     view: Option<JoinHandle<()>>,
+    /// Present while lines must not hold up the watch.
+    printer: Option<Printer>,
     status_printed_at: Option<Instant>,
+}
+
+impl State {
+    fn print(&mut self, line: Line) {
+        match &mut self.printer {
+            Some(printer) => printer.print(line),
+            None => line.print(),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -72,6 +83,11 @@ impl Console {
         Ok(())
     }
 
+    /// From now on, a line is dropped if its reader is far behind. A replay can wait, and a live watch cannot.
+    pub fn stop_waiting_for_readers(&self) {
+        self.state().printer = Some(Printer::start());
+    }
+
     /// Leaves the view of a run that has ended on the screen, until the user closes it.
     pub fn linger(&self, signals: &Signals) {
         while signals.first().is_none() && self.state().view.as_ref().is_some_and(|view| !view.is_finished()) {
@@ -79,8 +95,11 @@ impl Console {
         }
     }
 
-    /// Gives the terminal back, and prints the messages that the view has shown.
+    /// Prints the lines that wait. It gives the terminal back, and prints the messages that the view has shown.
     pub fn close(&self) {
+        if let Some(printer) = self.state().printer.take() {
+            printer.finish();
+        }
         let Some(view) = self.state().view.take() else { return };
         let _ = view.join();
         for message in &self.state().screen.messages {
@@ -91,8 +110,8 @@ impl Console {
     pub fn spike(&self, notice: &SpikeNotice) {
         match self.format {
             Format::View => self.state().screen.add_spike(notice.clone()),
-            Format::Text => print_line(&terminal::plain(&lines::spike(notice))),
-            Format::Json => print_line(&lines::spike_json(notice)),
+            Format::Text => self.state().print(Line::Result(terminal::plain(&lines::spike(notice)))),
+            Format::Json => self.state().print(Line::Result(lines::spike_json(notice))),
         }
     }
 
@@ -105,8 +124,8 @@ impl Console {
             for (vm, of_vm) in status.report.vms.iter().zip(&status.vms) {
                 match self.format {
                     Format::View => {}
-                    Format::Text => print_line(&terminal::plain(&lines::status(&status, vm, of_vm))),
-                    Format::Json => print_line(&lines::status_json(&status, vm, of_vm)),
+                    Format::Text => state.print(Line::Result(terminal::plain(&lines::status(&status, vm, of_vm)))),
+                    Format::Json => state.print(Line::Result(lines::status_json(&status, vm, of_vm))),
                 }
             }
         }
@@ -156,7 +175,7 @@ impl Observer for Console {
     fn tell(&self, message: &str) {
         let mut state = self.state();
         if state.view.is_none() {
-            return terminal::warn(message);
+            return state.print(Line::Message(message.into()));
         }
         if state.screen.messages.len() == KEPT_MESSAGES {
             state.screen.messages.pop_front();
@@ -167,9 +186,4 @@ impl Observer for Console {
     fn progress(&self, _progress: Progress) {}
 
     fn progress_ends(&self) {}
-}
-
-/// A reader that has gone, or a full disk under the log, does not end a run of days.
-fn print_line(line: &str) {
-    let _ = writeln!(std::io::stdout(), "{line}");
 }

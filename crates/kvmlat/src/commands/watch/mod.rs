@@ -2,6 +2,7 @@
 
 mod console;
 mod outlets;
+mod printer;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -176,6 +177,7 @@ fn watch(args: Args, settings: &Settings, console: &Console) -> Result<(Report, 
     check_passed(&prepared)?;
     prepared.confine();
     let (mut outlets, signals) = open()?;
+    console.stop_waiting_for_readers();
     let result = kvmlat_watch::follow(&prepared, settings, &signals, &mut outlets);
     signals.release();
     outlets.finish();

@@ -76,13 +76,12 @@ pub fn state(status: &Status, vm: &Vm, of_vm: &VmStatus) -> String {
 /// The same as [`status`].
 pub fn status_json(status: &Status, vm: &Vm, of_vm: &VmStatus) -> String {
     let headline = vm.headline();
-    let is_incomplete = status.report.severe_for(vm).next().is_some();
     json::line(&json!({
         "type": "status",
         "vm": vm.name,
         "elapsed_ns": status.elapsed_ns,
         "ended": status.has_ended,
-        "incomplete": is_incomplete,
+        "incomplete": of_vm.is_incomplete,
         "watched": of_vm.is_watched,
         "lag_ns": of_vm.lag_ns,
         "series": headline.map(|row| row.series),

@@ -29,3 +29,15 @@ tests:
         eval_time: 26m
         exp_samples:
           - {labels: '{alertname="KvmlatBlind", vm="dead"}', value: 1}
+  - name: a steady loss of a few percent is no all-clear
+    interval: 1m
+    input_series:
+      - {series: 'kvmlat_run_seconds{vm="lossy"}', values: 60+60x30}
+      - {series: 'kvmlat_vouched_seconds{vm="lossy"}', values: 58+58x30}
+      - {series: 'kvmlat_incomplete{vm="lossy"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="KvmlatBlind"}', value: 1}
+          - {labels: '{alertname="KvmlatIncomplete"}', value: 1}

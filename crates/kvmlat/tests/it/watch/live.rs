@@ -1,7 +1,7 @@
 //! A watch of running VMs: on an imitated host, and in the lab.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
@@ -49,6 +49,8 @@ fn a_lost_agent_is_a_gap_and_is_used_again_when_it_returns() {
     wait_for(|| host.stderr().contains("watching Salamander4 again"));
     stop(watch);
     assert_says(&host.stderr(), &["lost Salamander4: its agent went away"]);
+    // The stand-in's events run ahead of the wall clock, as a drifting TSC's do.
+    assert!(gaps(&report(&host.out(), &[]), 0).contains(&("unwatched", true)));
     host.assert_tidy(&["spikes", "watch.json"]);
 }
 
@@ -64,6 +66,19 @@ fn a_vm_that_has_gone_is_unwatched_to_the_end() {
     stop(watch);
     assert!(gaps(&report(&host.out(), &[]), 0).contains(&("unwatched", true)));
     assert_says(&run(&mut host.kvmlat("report out --max-latency 10s"), 3), &["Salamander4 was not watched for"]);
+}
+
+#[test]
+fn a_reader_that_stalls_does_not_keep_a_watch_from_ending() {
+    let host = Host::with_events();
+    let mut command = host.watch("--threshold 1us --format json --duration 1s");
+    let mut watch = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let has_ended = |run: Value| run["stopped_by"].is_string();
+    let run_file = || serde_json::from_slice(&fs::read(host.out().join("watch.json")).ok()?).ok();
+    wait_for(|| run_file().is_some_and(has_ended));
+    let lines = std::io::read_to_string(watch.stdout.take().unwrap()).unwrap();
+    assert!(lines.len() > 1 << 16, "the pipe never filled");
+    assert!(watch.wait().unwrap().success());
 }
 
 #[test]
