@@ -167,6 +167,10 @@ impl<'a> Frame<'a> {
                 }
             }
         }
+        for (height, label, is_right) in self.figure.level_labels() {
+            let (x, align) = if is_right { (self.right - 4.0, Align::End) } else { (self.left + 4.0, Align::Start) };
+            canvas.text(label, (x, self.at((0.0, height)).1 - 9.0), TEXT_SIZE, align, BLACK)?;
+        }
         Ok(())
     }
 

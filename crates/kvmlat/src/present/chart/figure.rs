@@ -25,6 +25,18 @@ pub struct Figure {
 }
 
 impl Figure {
+    /// The levels that need a label on their line, since they all look alike in the legend. Each has its height, its
+    /// label, and whether that stands at the right end.
+    pub fn level_labels(&self) -> Vec<(f64, &str, bool)> {
+        let levels = self.layers.iter().filter_map(|layer| match layer {
+            Layer::Level(height, label) => Some((*height, label.as_str())),
+            _ => None,
+        });
+        let labels: Vec<_> =
+            levels.enumerate().map(|(place, (height, label))| (height, label, place % 2 == 1)).collect();
+        if labels.len() > 1 { labels } else { Vec::new() }
+    }
+
     /// The whole legend: each symbol's key, then one without a symbol for each [`Layer::Level`].
     pub fn keys(&self) -> impl Iterator<Item = (Option<Symbol>, &str)> {
         let levels = self.layers.iter().filter_map(|layer| match layer {

@@ -47,6 +47,9 @@ pub fn figure(figure: &Figure, marks: Option<Markup>) -> Markup {
                     @for one in &figure.layers { (layer(one)) }
                     @if let Some(marks) = &marks { (marks) }
                 } }
+                @for (height, label, is_right) in figure.level_labels() {
+                    span.level.right[is_right] style={ "bottom:" (percentage(height)) } { (label) }
+                }
                 @for (row, (place, label)) in posts.enumerate() {
                     span.post.before[place > 0.6] style={ "left:" (percentage(place)) ";--row:" (row) } { (label) }
                 }
