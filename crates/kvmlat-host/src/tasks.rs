@@ -84,6 +84,11 @@ pub struct Task {
 }
 
 impl Task {
+    /// The id that libvirt has given to this I/O thread of QEMU, if it is one.
+    pub fn libvirt_io_thread(&self) -> Option<u32> {
+        self.name.strip_prefix("IO iothread")?.parse().ok()
+    }
+
     /// Whether its affinity has any of `cpus`.
     pub fn may_run_on(&self, cpus: &[u32]) -> bool {
         self.allowed_cpus.iter().any(|cpu| cpus.contains(cpu))

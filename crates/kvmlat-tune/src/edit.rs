@@ -44,6 +44,15 @@ impl Edit {
         }
     }
 
+    /// Whether both set the same thing, perhaps to different values.
+    pub(crate) fn has_target_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { path, .. }, Self::File { path: other, .. }) => path == other,
+            (Self::Service { name, .. }, Self::Service { name: other, .. }) => name == other,
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other) && self.thread() == other.thread(),
+        }
+    }
+
     /// The program that makes it, with its arguments. For a file, that is what goes before the `>`.
     pub(crate) fn words(&self) -> Vec<String> {
         let owned = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();

@@ -20,6 +20,10 @@ const LOCK: &str = "/run/kvmlat-tune.lock";
 struct Contents {
     /// The oldest first.
     old_values: Vec<Edit>,
+    /// Where interrupts and threads ran before they were first moved. Their old CPUs alone would not bring them back,
+    /// because the kernel leaves them on a CPU that is still allowed.
+    #[serde(default)]
+    old_places: Vec<Edit>,
     /// How many of them belong to changes that were kept on purpose.
     kept: usize,
 }
@@ -47,7 +51,7 @@ impl Journal {
     /// Restores all that earlier runs have changed, and gives the old values.
     pub fn undo(host: &Host) -> Result<Vec<Edit>> {
         let mut journal = Self::open(host)?;
-        let old_values = journal.contents.old_values.iter().rev().filter(|old| !host.is_gone(old)).cloned().collect();
+        let old_values = journal.originals().rev().cloned().collect();
         journal.contents.kept = 0;
         journal.restore()?;
         Ok(old_values)
@@ -70,6 +74,22 @@ impl Journal {
         Ok(Self { host: host.clone(), path, contents, _lock: lock })
     }
 
+    /// For each thing that has changed and is still there, the value before its first change.
+    fn originals(&self) -> impl DoubleEndedIterator<Item = &Edit> {
+        let all = &self.contents.old_values;
+        let is_first = |&(at, old): &(usize, &Edit)| !all[..at].iter().any(|earlier| earlier.has_target_of(old));
+        all.iter().enumerate().filter(is_first).map(|(_, old)| old).filter(|old| !self.host.is_gone(old))
+    }
+
+    /// The values that are in force because this run or an earlier one has changed them.
+    pub fn changes(&self) -> Vec<Edit> {
+        let in_force = |old: &Edit| match old {
+            Edit::Service { name, runs } => Some(Edit::Service { name: name.clone(), runs: !runs }),
+            _ => self.host.present(old).ok().filter(|present| present != old),
+        };
+        self.originals().filter_map(in_force).collect()
+    }
+
     /// Where the next change will stand, for [`Journal::take_back`].
     pub(crate) fn place(&self) -> usize {
         self.contents.old_values.len()
@@ -81,6 +101,10 @@ impl Journal {
             return Ok(());
         }
         let old = self.host.present(edit)?;
+        if !self.contents.old_values.iter().any(|earlier| earlier.has_target_of(&old)) {
+            self.contents.old_places.retain(|place| !place.has_target_of(&old));
+            self.contents.old_places.extend(self.host.present_place(&old).filter(|place| *place != old));
+        }
         self.contents.old_values.push(old.clone());
         self.save()?;
         let result = self.host.apply(edit);
@@ -94,20 +118,41 @@ impl Journal {
 
     /// Restores what has changed since `place`, the latest first. What cannot be restored stays in the journal.
     pub(crate) fn take_back(&mut self, place: usize) -> Result<()> {
-        let mut failures = Vec::new();
+        let mut failures: Vec<(Edit, String)> = Vec::new();
         for at in (place..self.place()).rev() {
-            let old = &self.contents.old_values[at];
-            if !self.host.is_gone(old)
-                && let Err(error) = self.host.apply(old)
-            {
-                failures.push(format!("{error:#}"));
+            let old = self.contents.old_values[at].clone();
+            if let Err(error) = self.put_back(at) {
+                failures.push((old, format!("{error:#}")));
                 continue;
             }
-            self.contents.old_values.remove(at);
+            // A later value of the same thing must never be put back over this one.
+            let mut later = self.contents.old_values.split_off(at);
+            later.retain(|other| !other.has_target_of(&old));
+            self.contents.old_values.append(&mut later);
+            failures.retain(|(other, _)| !other.has_target_of(&old));
         }
+        let failures: Vec<_> = failures.into_iter().map(|(_, failure)| failure).collect();
         self.save()?;
         ensure!(failures.is_empty(), "not all was restored: {}; `kvmlat tune --undo` tries again", failures.join("; "));
         Ok(())
+    }
+
+    fn put_back(&self, at: usize) -> Result<()> {
+        let Contents { old_values, old_places, .. } = &self.contents;
+        let old = &old_values[at];
+        if self.host.is_gone(old) {
+            return Ok(());
+        }
+        let is_original = !old_values[..at].iter().any(|earlier| earlier.has_target_of(old));
+        // The old value counts, even if its old place cannot be had.
+        if is_original
+            && let Some(place) = old_places.iter().find(|place| place.has_target_of(old))
+            && self.host.present_place(place).as_ref() != Some(place)
+            && self.host.apply(place).is_ok()
+        {
+            self.host.await_place(place);
+        }
+        self.host.apply(old)
     }
 
     /// Restores all that this run has changed.

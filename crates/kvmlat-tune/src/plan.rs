@@ -100,7 +100,7 @@ fn edits(action: &Action, vm: &Vm, snapshot: &Snapshot, host: &Host) -> Option<V
             return Some(moved.collect());
         }
         Action::Boot(_) | Action::Vmm(_) => return Some(Vec::new()),
-        Action::MoveTasks | Action::StartService(_) => return None,
+        Action::MoveTasks => return None,
     };
     Some(vec![edit])
 }

@@ -5,6 +5,7 @@ use kvmlat_host::{Policy, Snapshot, format_cpu_mask, paths};
 use crate::edit::{Edit, Thread};
 
 pub struct Profile {
+    pub name: String,
     pub conf: String,
     /// What moves the interrupts. tuned's own way would move every thread off those CPUs too.
     pub script: Option<String>,
@@ -13,6 +14,13 @@ pub struct Profile {
 impl Profile {
     /// `None` if no value of `kept` belongs in a profile.
     pub fn of(kept: &[Edit], sysctls: &str, snapshot: &Snapshot) -> Option<Self> {
+        let active: Vec<_> = snapshot
+            .text(paths::TUNED_PROFILE)
+            .unwrap_or_default()
+            .split_whitespace()
+            .filter(|name| is_plain(name))
+            .collect();
+        let name = name_after(&active);
         let mut sysfs = String::new();
         let mut irqs = String::new();
         let mut services = String::new();
@@ -30,7 +38,7 @@ impl Profile {
         rules.sort();
         rules.dedup();
         let groups: String =
-            rules.iter().zip(1..).map(|(rule, number)| format!("group.kvmlat{number} = {rule}\n")).collect();
+            rules.iter().zip(1..).map(|(rule, number)| format!("group.{name}-rule{number} = {rule}\n")).collect();
         let script = (!irqs.is_empty()).then(|| format!("#!/bin/sh\n[ \"$1\" = start ] || exit 0\n{irqs}"));
         let runs_script = if script.is_some() { "script = ${i:PROFILE_DIR}/script.sh\n" } else { "" };
 
@@ -43,18 +51,24 @@ impl Profile {
         ];
         let filled = sections.iter().filter(|(_, lines)| !lines.is_empty());
         let body: String = filled.map(|(name, lines)| format!("\n[{name}]\n{lines}")).collect();
-        let head = "# Copy this directory to /etc/tuned/, or from tuned 2.23 to /etc/tuned/profiles/.\n\
-                    # Then run `tuned-adm profile kvmlat`.\n\
-                    [main]\nsummary = The changes that kvmlat tune measured to help\n";
-        (!body.is_empty()).then(|| Self { conf: [head, &included(snapshot), &body].concat(), script })
+        let head = format!(
+            "# Copy this directory to /etc/tuned/, or from tuned 2.23 to /etc/tuned/profiles/.\n\
+             # Then run `tuned-adm profile {name}`.\n\
+             [main]\nsummary = The changes that kvmlat tune measured to help\n"
+        );
+        // A profile replaces the active one, so it must build on that.
+        let included = if active.is_empty() { String::new() } else { format!("include = {}\n", active.join(",")) };
+        (!body.is_empty()).then(|| Self { name, conf: [head, included, body].concat(), script })
     }
 }
 
-/// A profile replaces the active one, so it must build on that.
-fn included(snapshot: &Snapshot) -> String {
-    let active = snapshot.text(paths::TUNED_PROFILE).unwrap_or_default().split_whitespace();
-    let others: Vec<_> = active.filter(|name| *name != "kvmlat" && is_plain(name)).collect();
-    if others.is_empty() { String::new() } else { format!("include = {}\n", others.join(",")) }
+/// `kvmlat`, or `kvmlat-2` and so on if one of ours is `active`. The new profile includes that one, so it needs another name.
+fn name_after(active: &[&str]) -> String {
+    let number = |name: &&str| match name.strip_prefix("kvmlat")? {
+        "" => Some(1),
+        rest => rest.strip_prefix('-')?.parse::<u32>().ok(),
+    };
+    active.iter().filter_map(number).max().map_or("kvmlat".into(), |latest| format!("kvmlat-{}", u64::from(latest) + 1))
 }
 
 /// Whether a name means nothing but itself, to tuned's files and to a shell.

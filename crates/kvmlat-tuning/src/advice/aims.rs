@@ -5,9 +5,10 @@ use kvmlat_host::{Policy, Task, format_cpu_list, paths};
 
 use super::case::Case;
 use crate::safety::{Change, Situation};
+use crate::settings::Action;
+use crate::settings::moves::{self, Move};
 use crate::settings::scope::kept_pids;
 use crate::settings::table::{interrupts, starvation};
-use crate::settings::{Action, moves};
 
 /// A remedy's own actions, in place of its setting's.
 #[derive(Clone, Copy)]
@@ -22,6 +23,18 @@ pub const LOWER_TASK: Aim = Aim { id: "lower-task", actions: lower_task };
 pub const LOWER_WORKERS: Aim = Aim { id: "lower-kworkers", actions: lower_workers };
 pub const MOVE_IRQ: Aim = Aim { id: "move-irq", actions: move_irq };
 pub const STOP_POSTING: Aim = Aim { id: "posted-timer", actions: stop_posting };
+
+/// What to do in place of moving the task with taskset, if the snapshot shows that this would harm or fail.
+pub fn in_place_of_move(case: &Case) -> Option<String> {
+    let subject = case.subject();
+    let Move { instruction, action } = moves::of_visitor(&subject, case.rival()?, &subject.host_cpus().ok()?);
+    Some(format!("{} {instruction}", action.err()?))
+}
+
+/// The kernel's own real-time threads, and the daemons that guard the host, need their priorities.
+pub fn needs_its_priority(task: &Task) -> bool {
+    task.kernel || task.name.contains("stalld") || task.name.contains("watchdog")
+}
 
 /// The task, if the audit's script would move it too.
 fn visitor<'c>(case: &'c Case) -> Option<&'c Task> {
@@ -42,10 +55,8 @@ fn made_ordinary(task: &Task) -> Action {
     Action::SetPriority { pid: task.pid, tid: task.tid, policy: Policy::Other, priority: 0 }
 }
 
-/// The kernel's own real-time threads, and the daemons that guard the host, need their priorities.
 fn lower_task(case: &Case) -> Option<Vec<Action>> {
-    let is_guard = |task: &Task| task.name.contains("stalld") || task.name.contains("watchdog");
-    let task = visitor(case).filter(|task| !task.kernel && !is_guard(task) && task.policy.is_real_time())?;
+    let task = visitor(case).filter(|task| !needs_its_priority(task) && task.policy.is_real_time())?;
     Some([vec![made_ordinary(task)], raise_vcpus(case, Some(task.tid))].concat())
 }
 

@@ -4,9 +4,9 @@ use kvmlat_host::{Fact, Feature, Task, cpu_words, paths};
 use kvmlat_model::cause::{Kind, Label};
 
 use super::case::Case;
-use super::patterns;
 use super::sign::{Pattern, matches};
 use super::state::State;
+use super::{aims, patterns};
 use crate::settings::Setting;
 use crate::settings::subject::{Subject, Unread, shown_cpus};
 use crate::settings::table::{housekeeping, kvm, memory};
@@ -171,6 +171,16 @@ pub fn likely_outranked(case: &Case) -> Option<State> {
         Some(_) => outranked(case),
         None => only_if(case.vcpu_priority().is_some_and(|priority| priority > 0)),
     }
+}
+
+/// As [`likely_outranked`], unless the host needs that task's priority.
+pub fn may_be_lowered(case: &Case) -> Option<State> {
+    if case.rival().is_some_and(aims::needs_its_priority) { Some(State::Unavailable) } else { likely_outranked(case) }
+}
+
+/// Applies unless the snapshot shows that moving the task would harm or fail.
+pub fn may_be_moved(case: &Case) -> Option<State> {
+    only_if(aims::in_place_of_move(case).is_none())
 }
 
 /// Applies when a real-time vCPU was held up by a task that the snapshot lacks.

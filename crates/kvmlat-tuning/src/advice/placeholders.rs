@@ -3,6 +3,7 @@
 use kvmlat_host::{RunningVm, cpu_words, format_cpu_list, format_cpu_mask};
 use kvmlat_model::cause::{Kind, Term};
 
+use super::aims;
 use super::case::Case;
 use crate::settings::VmmOption;
 use crate::settings::launcher::Launcher;
@@ -56,6 +57,7 @@ impl Case<'_> {
             }),
             "pin_emulator" => self.pin_emulator(),
             "lower_workers" => self.lower_workers(),
+            "in_place_of_move" => aims::in_place_of_move(self),
             "guest_task" => self.guest_task(),
             "lock" => {
                 let cpu_pm = host.vm().is_some_and(RunningVm::may_have_cpu_pm);
@@ -100,6 +102,7 @@ pub fn stand_in(key: &str) -> String {
         "raise" => "`chrt -f -p 1 <vcpu-tid>`",
         "pin_emulator" => "`taskset -pc <other-cpus> <pid>`, or `virsh emulatorpin`",
         "lower_workers" => "chrt -o -p 0 <pid>",
+        "in_place_of_move" => "If it is a busy real-time task, give it another isolated CPU, or stop it.",
         "guest_task" => "the guest's code",
         "others" => "<other-cpus>",
         "elsewhere" => "the other CPUs",

@@ -8,8 +8,8 @@ use super::case::Case;
 use super::catalogue;
 use super::entry::Remedy;
 use super::leading::total_ns;
+use crate::settings::Action;
 use crate::settings::table::guest;
-use crate::settings::{Action, Effect};
 
 /// One remedy that is open, with the actions that carry it out.
 #[derive(Debug, Clone)]
@@ -57,7 +57,7 @@ fn propose(remedy: &Remedy, case: &Case) -> Option<Proposal> {
         return None;
     }
     let obstacles = remedy.risk.and_then(|change| case.situation().obstacles(change));
-    let acts_now = actions.iter().any(|action| action.effect() == Effect::Now);
+    let acts_now = actions.iter().any(Action::acts_at_once);
     Some(Proposal {
         id,
         instruction: instruction(remedy, case, obstacles.as_ref())?,

@@ -413,3 +413,24 @@ fn our_own_noise_is_called_ours() {
     let advice = one(Cause { recorder: true, ..cause(Kind::HostIrq, "irq_work", "") }, None, None);
     assert_eq!(advice.title, "The recording itself, not your system");
 }
+
+#[test]
+fn a_task_is_not_moved_or_lowered_where_that_would_harm_the_host() {
+    let change = |name: &str, policy| {
+        let task = Task {
+            pid: 99,
+            tid: 99,
+            name: name.into(),
+            policy,
+            priority: 99,
+            allowed_cpus: vec![4],
+            ..Task::default()
+        };
+        one(cause(Kind::HostTask, name, ""), None, Some(&Snapshot { tasks: Some(vec![task]), ..host(&[]) })).change
+    };
+    let ordinary = change("audio", Policy::Fifo);
+    assert!(ordinary.contains("`taskset -pc 0-3,5-7 99`") && ordinary.contains("chrt -o"), "{ordinary}");
+    let deadline = change("audio", Policy::Deadline);
+    assert!(deadline.contains("start it in a cpuset") && !deadline.contains("`taskset -pc"), "{deadline}");
+    assert!(!change("stalld", Policy::Fifo).contains("chrt -o"));
+}

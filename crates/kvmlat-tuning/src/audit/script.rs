@@ -55,7 +55,7 @@ fn call(action: &Action) -> Option<String> {
         Action::SetAffinity { pid, tid, cpus } => format!("pin {pid} {tid} {}", format_cpu_list(cpus)),
         Action::SetPriority { pid, tid, policy: Policy::Fifo, priority } => format!("fifo {pid} {tid} {priority}"),
         Action::StopService(name) => format!("stop_service {name}"),
-        Action::SetPriority { .. } | Action::StartService(_) | Action::Boot(_) | Action::Vmm(_) => return None,
+        Action::SetPriority { .. } | Action::Boot(_) | Action::Vmm(_) => return None,
     })
 }
 

@@ -57,23 +57,10 @@ pub enum Action {
     },
     /// Stops a systemd service.
     StopService(&'static str),
-    /// Starts a systemd service.
-    StartService(&'static str),
     /// Boots the host with these options. A number that only the user knows is a word in angle brackets.
     Boot(String),
     /// Starts the VM with this option.
     Vmm(VmmOption),
-}
-
-/// When an action takes effect.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
-    /// At once, and until the host reboots.
-    Now,
-    /// When the VM next starts.
-    AtVmStart,
-    /// When the host next boots.
-    AtBoot,
 }
 
 impl Action {
@@ -85,13 +72,9 @@ impl Action {
         Self::SetPriority { pid, tid, policy: Policy::Fifo, priority }
     }
 
-    /// When it takes effect.
-    pub fn effect(&self) -> Effect {
-        match self {
-            Self::Boot(_) => Effect::AtBoot,
-            Self::Vmm(_) => Effect::AtVmStart,
-            _ => Effect::Now,
-        }
+    /// Whether it takes effect at once, and needs no restart of the host or the VM.
+    pub fn acts_at_once(&self) -> bool {
+        !matches!(self, Self::Boot(_) | Self::Vmm(_))
     }
 
     /// What a user would type: a shell command, or the options for the kernel or QEMU. `None` if there is no one such
@@ -113,7 +96,6 @@ impl Action {
                 format!("chrt {flag} -p {priority} {tid}")
             }
             Self::StopService(name) => format!("systemctl stop {name}"),
-            Self::StartService(name) => format!("systemctl start {name}"),
             Self::Boot(options) => options.clone(),
             Self::Vmm(option) => option.for_qemu().into(),
             Self::LibvirtPin { .. } | Self::MoveIrqs { .. } | Self::MoveTasks | Self::MoveVmmThreads { .. } => {

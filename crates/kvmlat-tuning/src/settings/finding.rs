@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::action::{Action, Effect};
+use super::action::Action;
 use super::moves::Move;
 use super::subject::Unread;
 use crate::safety::Obstacles;
@@ -83,7 +83,7 @@ impl Finding {
 
     /// Whether some of the fix can be made at once, and without the user's judgement.
     pub fn is_automatic(&self) -> bool {
-        !self.is_withheld && self.actions.iter().any(|action| action.effect() == Effect::Now)
+        !self.is_withheld && self.actions.iter().any(Action::acts_at_once)
     }
 
     pub(super) fn needs_preconditions(&self) -> bool {

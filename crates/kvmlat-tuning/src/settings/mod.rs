@@ -12,13 +12,12 @@ pub(crate) mod finding;
 pub(crate) mod launcher;
 pub(crate) mod moves;
 mod placement;
-mod restore;
 pub(crate) mod scope;
 mod setting;
 pub(crate) mod subject;
 pub(crate) mod table;
 
-pub use action::{Action, Effect, LibvirtThread, VmmOption};
+pub use action::{Action, LibvirtThread, VmmOption};
 pub use finding::Status;
 pub use launcher::Launcher;
 pub use scope::Scope;

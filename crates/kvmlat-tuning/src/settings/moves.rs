@@ -42,8 +42,7 @@ fn through_libvirt(vm: &RunningVm, task: &Task, cpus: &[u32]) -> Move {
         };
     }
     let vcpu = vm.vcpus.iter().find(|vcpu| vcpu.tid == task.tid);
-    let io_thread = task.name.strip_prefix("IO iothread").and_then(|id| id.parse::<u32>().ok());
-    let thread = match (vcpu, io_thread) {
+    let thread = match (vcpu, task.libvirt_io_thread()) {
         (Some(vcpu), _) => LibvirtThread::Vcpu(vcpu.index),
         (_, Some(id)) => LibvirtThread::Io(id),
         _ => LibvirtThread::Emulator,

@@ -237,7 +237,9 @@ pub const ENTRIES: &[Entry] = &[
         remedies: &[
             remedy("Move {name} off {here}: `taskset -pc {others} {pid}`, and do the same where it is started.")
                 .aims(aims::MOVE_TASK)
-                .costs("It then competes for the other CPUs."),
+                .costs("It then competes for the other CPUs.")
+                .when(Condition::Test(condition::may_be_moved)),
+            remedy("{in_place_of_move}").removes_cause(),
             remedy("Start {name} under `taskset -c {others}`, or move whatever starts it off {here}.")
                 .removes_cause()
                 .costs("It then competes for the other CPUs.")
@@ -249,7 +251,7 @@ pub const ENTRIES: &[Entry] = &[
             )
             .aims(aims::LOWER_TASK)
             .costs("At a lower priority it waits for the guest to idle.")
-            .when(Condition::Test(condition::likely_outranked))
+            .when(Condition::Test(condition::may_be_lowered))
             .risks(Change::LowerTask),
             ISOLATE,
         ],

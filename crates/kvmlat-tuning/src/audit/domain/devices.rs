@@ -5,7 +5,7 @@ use roxmltree::Node;
 use super::rule::{RESTART, Rule};
 use super::xml::Domain;
 use crate::settings::VmmOption;
-use crate::settings::finding::{Finding, distinct, ok, warn};
+use crate::settings::finding::{Finding, distinct, ok, some_of, unknown, warn};
 
 pub const RULES: &[Rule] = &[
     Rule {
@@ -35,7 +35,19 @@ pub const RULES: &[Rule] = &[
     },
 ];
 
+/// What the elements say no longer holds where `<qemu:commandline>` uses one of these `options`.
+fn overridden(domain: &Domain, options: &[&str]) -> Option<Finding> {
+    let given = |option: &&str| {
+        domain.qemu_values(option).into_iter().map(|value| format!("`-{option} {value}`")).collect::<Vec<_>>()
+    };
+    let list = some_of(options.iter().flat_map(given));
+    (!list.is_empty()).then(|| unknown(format!("`<qemu:commandline>` has {list}, which kvmlat does not judge.")))
+}
+
 fn cpu_model(domain: &Domain) -> Finding {
+    if let Some(finding) = overridden(domain, &["cpu"]) {
+        return finding;
+    }
     let is_off = |feature: &Node| matches!(feature.attribute("policy"), Some("disable" | "forbid"));
     let listed = |off: bool| {
         let features = domain.all("cpu/feature").filter(|feature| is_off(feature) == off);
@@ -55,7 +67,7 @@ fn cpu_model(domain: &Domain) -> Finding {
 
 fn pmu(domain: &Domain) -> Finding {
     match domain.attribute("features/pmu", "state") {
-        Some("off") => ok("It has no performance counters."),
+        Some("off") => overridden(domain, &["cpu"]).unwrap_or_else(|| ok("It has no performance counters.")),
         _ => warn("It may have performance counters.")
             .fix(format!("Write `{}` in `<features>`.", VmmOption::NoPmu.for_libvirt())),
     }
@@ -110,7 +122,8 @@ fn devices(domain: &Domain) -> Finding {
     let found = distinct(listed.chain(implied));
     let (names, fixes): (Vec<_>, Vec<_>) = found.into_iter().unzip();
     match names.is_empty() {
-        true => ok("It has no emulated display, sound, USB, network card or disk."),
+        true => overridden(domain, &["device", "nic", "net", "drive", "vga"])
+            .unwrap_or_else(|| ok("It has no emulated display, sound, USB, network card or disk.")),
         false => warn(format!("QEMU emulates: {}.", names.join(", "))).fix(fixes.join(" ")),
     }
 }

@@ -34,7 +34,7 @@ fn add(option: VmmOption) -> String {
 
 fn locked(domain: &Domain) -> Finding {
     let is_allocated = domain.attribute("memoryBacking/allocation", "mode") != Some("ondemand");
-    match (has(domain, "locked"), has(domain, "hugepages") && is_allocated) {
+    match (has(domain, "locked"), domain.has_only_huge_pages() && is_allocated) {
         (true, _) => ok("Its memory is locked."),
         (_, true) => ok("Its huge pages cannot be swapped out."),
         _ => warn("Its memory is not locked.").fix(add(VmmOption::LockMemory { cpu_pm: false })),
@@ -42,8 +42,10 @@ fn locked(domain: &Domain) -> Finding {
 }
 
 fn huge_pages(domain: &Domain) -> Finding {
-    match has(domain, "hugepages") {
+    match domain.has_only_huge_pages() {
         true => ok("Its memory is on hugetlbfs."),
+        false if has(domain, "hugepages") => warn("Only some of its NUMA cells are on hugetlbfs.")
+            .fix("Add the other cells to the nodeset of a `<page>`."),
         false => warn("Its memory is not on hugetlbfs.")
             .fix("First reserve huge pages on the host.")
             .fix(add(VmmOption::HugePages)),
@@ -51,7 +53,7 @@ fn huge_pages(domain: &Domain) -> Finding {
 }
 
 fn merging(domain: &Domain) -> Finding {
-    match has(domain, "nosharepages") || has(domain, "hugepages") {
+    match has(domain, "nosharepages") || domain.has_only_huge_pages() {
         true => ok("KSM cannot merge its pages."),
         false => warn("KSM may merge its pages.").fix(add(VmmOption::NoMerging)),
     }
@@ -66,10 +68,8 @@ fn balloon(domain: &Domain) -> Finding {
 }
 
 fn overcommit(domain: &Domain) -> Finding {
-    let arguments: Vec<_> = domain.all("commandline/arg").filter_map(|argument| argument.attribute("value")).collect();
-    let last = arguments.windows(2).rfind(|pair| pair[0].trim_start_matches('-') == "overcommit");
-    match last {
-        Some([_, value]) if has(domain, "locked") && !value.contains("mem-lock=on") => {
+    match domain.qemu_values("overcommit").last() {
+        Some(value) if has(domain, "locked") && !value.contains("mem-lock=on") => {
             fail(format!("`-overcommit {value}` in `<qemu:commandline>` can undo `<locked/>`."))
                 .fix("Put `mem-lock=on,` before that value.")
         }

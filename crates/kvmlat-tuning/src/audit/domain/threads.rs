@@ -39,13 +39,13 @@ fn whereabouts(cpus: &[u32]) -> String {
 fn pinning(domain: &Domain) -> Finding {
     let now = some_of(domain.vcpus.iter().map(|vcpu| format!("vCPU {} on {}", vcpu.index, whereabouts(&vcpu.cpus))));
     let has_own_cpu = |vcpu: &&Vcpu| {
-        let shares = |other: &Vcpu, cpu| other.index != vcpu.index && other.cpus.contains(cpu);
+        let shares = |other: &Vcpu, cpu| other.index != vcpu.index && other.may_use(cpu);
         matches!(&vcpu.cpus[..], [cpu] if !domain.vcpus.iter().any(|other| shares(other, cpu)))
     };
     let loose: Vec<_> = domain.real_time_vcpus().filter(|vcpu| !has_own_cpu(vcpu)).map(|vcpu| vcpu.index).collect();
     if !loose.is_empty() {
         return fail(format!("These vCPUs have no CPU to themselves: {}. Now: {now}.", format_cpu_list(&loose)))
-            .fix("In `<cputune>`, give each a `<vcpupin>` whose cpuset is one isolated CPU, and no other vCPU's.");
+            .fix("In `<cputune>`, give each a `<vcpupin>` whose cpuset is one isolated CPU, and pin the other vCPUs elsewhere.");
     }
     if domain.real_time_cpus().contains(&0) {
         return warn(format!("A real-time vCPU is on CPU 0, which the host always uses: {now}."))

@@ -39,6 +39,12 @@ pub struct Vcpu {
     pub is_real_time: bool,
 }
 
+impl Vcpu {
+    pub fn may_use(&self, cpu: &u32) -> bool {
+        self.cpus.is_empty() || self.cpus.contains(cpu)
+    }
+}
+
 pub struct Domain<'a> {
     pub root: Node<'a, 'a>,
     pub vcpus: Vec<Vcpu>,
@@ -72,9 +78,10 @@ impl<'a> Domain<'a> {
         let mut other_threads = vec![("the emulator".to_owned(), emulator)];
         let mut ids: Vec<u32> =
             domain.all("iothreadids/iothread").filter_map(|one| one.attribute("id")?.parse().ok()).collect();
-        if ids.is_empty() {
-            ids.extend(1..=domain.count("iothreads", 0)?);
-        }
+        // libvirt gives the lowest free ids to the I/O threads that are not listed.
+        let unlisted = (domain.count("iothreads", 0)? as usize).saturating_sub(ids.len());
+        let free: Vec<_> = (1..).filter(|id| !ids.contains(id)).take(unlisted).collect();
+        ids.extend(free);
         for id in ids {
             other_threads.push((format!("I/O thread {id}"), pins_of("cputune/iothreadpin", "iothread", id)?));
         }
@@ -83,7 +90,7 @@ impl<'a> Domain<'a> {
         for vcpu in &mut vcpus {
             vcpu.is_real_time = match named {
                 [] => vcpu.priority.is_some() || !any_has_priority,
-                _ => vcpu.cpus.is_empty() || vcpu.cpus.iter().any(|cpu| named.contains(cpu)),
+                _ => named.iter().any(|cpu| vcpu.may_use(cpu)),
             };
         }
         if !vcpus.iter().any(|vcpu| vcpu.is_real_time) {
@@ -124,6 +131,24 @@ impl<'a> Domain<'a> {
         cpus.sort_unstable();
         cpus.dedup();
         cpus
+    }
+
+    /// The values that `<qemu:commandline>` gives to one of QEMU's options.
+    pub fn qemu_values(&self, option: &str) -> Vec<&'a str> {
+        let words: Vec<_> = self.all("commandline/arg").filter_map(|word| word.attribute("value")).collect();
+        let is_option = |word: &str| word.starts_with('-') && word.trim_start_matches('-') == option;
+        words.windows(2).filter(|pair| is_option(pair[0])).map(|pair| pair[1]).collect()
+    }
+
+    /// Whether all of its memory is on hugetlbfs. A `<page>` with a nodeset holds only for those NUMA cells.
+    pub fn has_only_huge_pages(&self) -> bool {
+        let pages = self.all("memoryBacking/hugepages/page");
+        let nodesets: Vec<_> = pages.map(|page| list(page, "nodeset").unwrap_or_default()).collect();
+        let is_huge = |(place, cell): (u32, Node)| {
+            let id = cell.attribute("id").and_then(|id| id.parse().ok()).unwrap_or(place);
+            nodesets.is_empty() || nodesets.iter().any(|cells| cells.is_empty() || cells.contains(&id))
+        };
+        self.find("memoryBacking/hugepages").is_some() && (0..).zip(self.all("cpu/numa/cell")).all(is_huge)
     }
 
     pub fn is_x86(&self) -> bool {

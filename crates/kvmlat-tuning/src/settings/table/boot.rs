@@ -4,7 +4,7 @@ use kvmlat_host::cmdline::{BootOption, Cmdline, ISOLATION_FLAGS};
 use kvmlat_host::{Feature, paths};
 
 use crate::settings::boot_options;
-use crate::settings::finding::{Outcome, distinct, fault, ok, unknown, warn};
+use crate::settings::finding::{Outcome, distinct, fail, fault, ok, unknown, warn};
 use crate::settings::setting::{Setting, setting};
 use crate::settings::subject::Subject;
 
@@ -26,6 +26,13 @@ pub const SETTINGS: &[Setting] = &[
     )
     .shows_on_boot_line(),
     setting(
+        "highres",
+        high_resolution_timers,
+        "Without them, a timer waits for the kernel's next tick, which can be several milliseconds away.",
+        "A reboot.",
+    )
+    .shows_on_boot_line(),
+    setting(
         "mitigations",
         mitigations,
         "Speculation mitigations add up to a few microseconds to each exit. Without them a guest or a process can \
@@ -34,6 +41,15 @@ pub const SETTINGS: &[Setting] = &[
     )
     .shows_on_boot_line(),
 ];
+
+fn high_resolution_timers(subject: &Subject) -> Outcome {
+    Ok(match subject.cmdline()?.get("highres") {
+        Some(value @ ("off" | "0" | "n" | "N" | "no" | "false")) => {
+            fail(format!("highres={value} turns off the high-resolution timers.")).fix("Remove highres=.")
+        }
+        _ => ok("No option turns off the high-resolution timers."),
+    })
+}
 
 fn unknown_options(subject: &Subject) -> Outcome {
     let line = subject.cmdline()?;

@@ -77,7 +77,7 @@ fn clocksource(subject: &Subject) -> Outcome {
 
 fn apic(subject: &Subject) -> Outcome {
     let line = subject.cmdline()?;
-    let spoilers = ["nox2apic", "nolapic", "nolapic_timer", "lapic=notscdeadline"];
+    let spoilers = ["nox2apic", "nolapic", "disableapic", "nolapic_timer", "lapic=notscdeadline"];
     let given: Vec<_> =
         line.0.iter().map(ToString::to_string).filter(|option| spoilers.contains(&option.as_str())).collect();
     if !given.is_empty() {

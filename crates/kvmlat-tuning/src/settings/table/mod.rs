@@ -42,7 +42,7 @@ pub fn audited() -> impl Iterator<Item = (&'static str, &'static Setting)> {
 
 /// The settings that the audit checks in a guest.
 pub fn audited_in_guest() -> impl Iterator<Item = (&'static str, &'static Setting)> {
-    let spelling =
-        boot::SETTINGS.iter().filter(|setting| ["unknown-options", "no-effect-options"].contains(&setting.id));
-    spelling.map(|setting| ("boot", setting)).chain(inside::SETTINGS.iter().map(|setting| ("guest", setting)))
+    let of_any_kernel = ["unknown-options", "no-effect-options", "highres"];
+    let boot = boot::SETTINGS.iter().filter(move |setting| of_any_kernel.contains(&setting.id));
+    boot.map(|setting| ("boot", setting)).chain(inside::SETTINGS.iter().map(|setting| ("guest", setting)))
 }

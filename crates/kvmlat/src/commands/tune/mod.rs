@@ -39,6 +39,7 @@ pub fn run(args: Args) -> Result<Status> {
     ensure!(is_free, "{} exists and is not empty; name a new directory with -o", directory.display());
 
     let mut journal = Journal::begin(&host)?;
+    let kept_before = journal.changes();
     let mut bench = Recorder::new(&args, directory, threshold_ns)?;
     let mut search = Search::start(&mut bench)?;
     let ending = search.run(&mut bench, &host, &mut journal, &budget);
@@ -62,7 +63,7 @@ pub fn run(args: Args) -> Result<Status> {
         return Ok(Status::Inconclusive);
     }
     let pending = search.best().1.vm().map(|vm| Pending::of(vm, &tuned)).unwrap_or_default();
-    let kept: Vec<_> = search.kept().flat_map(|step| step.edits.clone()).collect();
+    let kept: Vec<_> = kept_before.into_iter().chain(search.kept().flat_map(|step| step.edits.clone())).collect();
     let files = results::write(&rows, &lasting::files(&kept, &pending, &tuned), directory, &budget)?;
     let summary = Summary {
         search: &search,

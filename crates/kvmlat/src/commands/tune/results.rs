@@ -30,7 +30,12 @@ pub fn rows(search: &Search, directory: &Path, budget: &Budget) -> Vec<JudgedRun
 }
 
 /// Writes the plot of `rows` and each of `files`, and gives their paths.
-pub fn write(rows: &[JudgedRun], files: &[(&str, String)], directory: &Path, budget: &Budget) -> Result<Vec<PathBuf>> {
+pub fn write(
+    rows: &[JudgedRun],
+    files: &[(String, String)],
+    directory: &Path,
+    budget: &Budget,
+) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for (name, text) in files {
         let path = directory.join(name);

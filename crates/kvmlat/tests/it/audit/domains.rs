@@ -1,6 +1,6 @@
 //! The review of a libvirt domain's XML.
 
-use kvmlat_tuning::audit::Status::{Fail, Ok, Warn};
+use kvmlat_tuning::audit::Status::{Fail, Ok, Unknown, Warn};
 use kvmlat_tuning::audit::{Audit, Status};
 
 use crate::support::{kvmlat, repo};
@@ -19,7 +19,9 @@ const TUNED: &str = "<domain type='kvm'><name>rt</name><vcpu>2</vcpu><iothreads>
 const SPOILT: &[(&str, Status, &str, &str)] = &[
     ("accelerator", Fail, "'kvm'", "'qemu'"),
     ("vcpu-pinning", Fail, "'2-3'", "'2-4'"),
+    ("vcpu-pinning", Fail, "<vcpupin vcpu='0' cpuset='2-3'/>", ""),
     ("emulator-threads", Fail, ",^4", ""),
+    ("emulator-threads", Warn, ">1</iothreads>", ">2</iothreads><iothreadids><iothread id='1'/></iothreadids>"),
     ("emulator-threads", Warn, "<iothreadpin iothread='1' cpuset='1'/>", ""),
     ("vcpu-priority", Warn, "priority='1'", "priority='99'"),
     ("cpu-quota", Warn, "-1<", "50000<"),
@@ -33,6 +35,12 @@ const SPOILT: &[(&str, Status, &str, &str)] = &[
     ("emulated-devices", Warn, "'virtio'", "'e1000'"),
     ("emulated-devices", Warn, "virtio-scsi", "lsilogic"),
     ("emulated-devices", Warn, "<controller type='usb' model='none'/>", ""),
+    (
+        "emulated-devices",
+        Unknown,
+        "</domain>",
+        "<commandline><arg value='-device'/><arg value='e1000'/></commandline></domain>",
+    ),
 ];
 
 fn faults(xml: &str) -> Vec<(&'static str, Status)> {
@@ -50,6 +58,20 @@ fn a_tuned_domain_passes_and_each_fault_is_found_alone() {
     for check in Audit::of_domain(TUNED, &[]).unwrap().checks {
         assert!(docs.contains(&format!("`{}`", check.id)), "{}", check.id);
     }
+}
+
+#[test]
+fn huge_pages_count_only_if_every_numa_cell_has_them() {
+    let with_pages = |nodeset: &str| {
+        let pages = format!("<hugepages><page size='1' unit='G' nodeset='{nodeset}'/></hugepages>");
+        faults(
+            &TUNED
+                .replace("<hugepages/><locked/>", &pages)
+                .replace("</cpu>", "<numa><cell id='0'/><cell id='1'/></numa></cpu>"),
+        )
+    };
+    assert_eq!(with_pages("0-1"), []);
+    assert_eq!(with_pages("0"), [("memory-locked", Warn), ("memory-huge-pages", Warn), ("ksm", Warn)]);
 }
 
 #[test]

@@ -23,6 +23,7 @@ fn each_fault_of_a_guest_is_found_alone() {
     let clock = "~/clocksource/clocksource0/current_clocksource";
     assert_eq!(inside(tuned_guest().set(clock, "kvm-clock")), []);
     assert_eq!(inside(tuned_guest().set(clock, "hpet")), [("guest-clocksource", Fail)]);
+    assert_eq!(inside(tuned_guest().boot("idle=poll highres=off")), [("highres", Fail)]);
     assert_eq!(inside(tuned_guest().boot("idle=poll nox2apic")), [("guest-apic", Warn)]);
     assert_eq!(inside(tuned_guest().set("/proc/cpuinfo", "flags\t: x2apic")), [("guest-apic", Warn)]);
     assert_eq!(inside(tuned_guest().boot("")), [("guest-idle", Warn)]);

@@ -24,6 +24,7 @@ pub const SPOILT: &[(&str, Status, &str, Spoil)] = &[
     ("no-effect-options", Warn, "nohz=on", |h| h.boot("nohz=on")),
     ("no-effect-options", Warn, "nohz_full=4-6", |h| h.boot("nohz_full=4-6")),
     ("costly-options", Warn, "tsc=nowatchdog", |h| h.boot("tsc=reliable")),
+    ("highres", Fail, "Remove highres=", |h| h.boot("highres=off")),
     ("mitigations", Warn, "remove mitigations=off", |h| h.boot("mitigations=off")),
     ("preempt-rt", Warn, "real-time kernel", |h| h.set("/proc/sys/kernel/version", "#1 SMP PREEMPT_DYNAMIC")),
     ("isolation", Fail, "isolcpus=managed_irq,domain,4-5", |h| h.set("~/cpu/isolated", "")),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use kvmlat_host::manifest::Manifest;
-use kvmlat_host::{Irq, Policy, paths};
+use kvmlat_host::{Irq, Policy, Task, paths};
 use kvmlat_tune::lasting::{Pending, files};
 use kvmlat_tune::{Edit, Thread};
 use kvmlat_tuning::settings::VmmOption::{HugePages, LockMemory, NoMerging, NoPmu, Preallocate, TscDeadline};
@@ -20,6 +20,12 @@ fn written() -> TempDir {
     host.irqs = Some(vec![Irq { irq: 30, name: "eth0 $(x)".into(), ..Irq::default() }]);
     let rcuc = host.tasks.iter().flatten().find(|task| task.name == "rcuc/1").unwrap().tid;
     host.vms[0].name = "a<b>".into();
+    host.vms[0].helpers.push(Task {
+        tid: 800,
+        name: "IO iothread2".into(),
+        allowed_cpus: vec![0, 2],
+        ..Task::default()
+    });
     let thread = |tid, name: &str| Thread { pid: tid, tid, started: 0, name: name.into() };
     let file = |path: &str, value: &str| Edit::File { path: path.into(), value: value.into() };
     let kept = [
@@ -29,6 +35,7 @@ fn written() -> TempDir {
         Edit::Priority { thread: thread(46, "kworker/1:0H"), policy: Policy::Other, priority: 0 },
         Edit::Priority { thread: thread(rcuc, "rcuc/1"), policy: Policy::Fifo, priority: 2 },
         Edit::Affinity { thread: thread(900, "backup.sh"), cpus: vec![0, 2] },
+        Edit::LibvirtPin { thread: thread(800, "IO iothread2"), virsh: Vec::new(), cpus: vec![0, 2] },
         Edit::Affinity { thread: thread(901, "${f:exec:x}"), cpus: vec![0] },
     ];
     let vmm_options = vec![LockMemory { cpu_pm: false }, Preallocate, HugePages, NoMerging, TscDeadline, NoPmu];
@@ -53,7 +60,20 @@ fn threads_and_interrupts_are_found_by_name_and_no_name_becomes_code() {
     assert!(read("tuned/kvmlat/script.sh").contains("/proc/irq/*/'eth0 $(x)'; do echo 0 >"));
     assert!(read("sysctl.conf").ends_with("\nkernel.timer_migration = 0\n"));
     assert!(read("domain.xml").contains("<vcpusched vcpus='0' scheduler='fifo' priority='50'/>"));
+    assert!(read("domain.xml").contains("<iothreadpin iothread='2' cpuset='0,2'/>"));
     assert_eq!(read("boot-options.txt"), "nohz_full=1\n");
+}
+
+#[test]
+fn a_later_profile_builds_on_an_earlier_one_and_never_takes_its_place() {
+    for (active, next) in [("kvmlat", "kvmlat-2"), ("realtime kvmlat-2", "kvmlat-3"), ("kvmlat-mine", "kvmlat")] {
+        let mut host = kvmlat_host::Snapshot::default();
+        host.files.insert(paths::TUNED_PROFILE.into(), active.into());
+        let kept = [Edit::File { path: paths::KSM.into(), value: "0".into() }];
+        let (path, profile) = files(&kept, &Pending::default(), &host).remove(0);
+        assert_eq!(path, format!("tuned/{next}/tuned.conf"));
+        assert!(profile.contains(&format!("include = {}\n", active.replace(' ', ","))), "{profile}");
+    }
 }
 
 fn succeed(command: &mut Command) -> String {
