@@ -53,9 +53,9 @@ impl Sink for AsReported<'_> {
         }
     }
 
-    fn thread_exit(&mut self, vm: usize, pid: i32, ts_ns: i64) {
+    fn thread_exit(&mut self, vm: usize, pid: i32, ts_ns: i64, was_periodic: bool) {
         if let Some(vm) = self.place(vm) {
-            self.sink.thread_exit(vm, pid, ts_ns);
+            self.sink.thread_exit(vm, pid, ts_ns, was_periodic);
         }
     }
 

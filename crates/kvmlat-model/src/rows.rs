@@ -25,8 +25,8 @@ pub trait Sink {
         self.unmeasurable(tick);
     }
 
-    /// A guest thread that has had ticks has exited.
-    fn thread_exit(&mut self, _vm: usize, _pid: i32, _ts_ns: i64) {}
+    /// A guest thread that has had ticks has exited. `was_periodic` is false for one that only slept now and then.
+    fn thread_exit(&mut self, _vm: usize, _pid: i32, _ts_ns: i64, _was_periodic: bool) {}
 
     /// Whether to call [`Sink::spike`], which costs several allocations per spike.
     fn wants_spikes(&self) -> bool {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use kvmlat_engine::{SelectionError, Snapshot};
-use kvmlat_model::report::{Latency, Series, Spike};
+use kvmlat_model::report::{Series, Spike};
 
 use crate::directory::Writer;
 use crate::keep::Keeper;
-use crate::merge;
+use crate::merge::{self, Break};
 use crate::pipeline::{History, Output, Row, Source};
 use crate::status::{Audience, SpikeNotice};
 use crate::tally::VmTally;
@@ -47,11 +47,6 @@ impl<'a> Ledger<'a> {
 
     pub fn tally(&mut self, vm: &str) -> &mut VmTally {
         self.tallies.entry(vm.into()).or_default()
-    }
-
-    /// The headline of a VM in the parts that have ended.
-    fn headline_of(&self, name: &str) -> Option<Latency> {
-        self.ended.as_ref()?.vms.iter().find(|vm| vm.name == name)?.headline().cloned()
     }
 
     fn spike(&mut self, vm: &str, series: Series, spike: Spike, source: &Source, history: &History) {
@@ -94,7 +89,7 @@ impl Output for Ledger<'_> {
                     Row::Tick(tick) => {
                         tally.tick(&tick, tick.due_ns.saturating_sub(source.zero_ns), source.setup.options.threshold())
                     }
-                    Row::ThreadExit(pid) => tally.testers.exit(pid),
+                    Row::ThreadExit { pid, was_periodic } => tally.testers.exit(pid, was_periodic),
                     Row::Spike(spike) => spikes.push((tally.headline, *spike)),
                     // A series that the user has named stands alone.
                     Row::Stall(_) if source.setup.options.series.is_some() => {}
@@ -110,32 +105,24 @@ impl Output for Ledger<'_> {
         rows.clear();
     }
 
-    fn part(&mut self, source: &Source, (from_ns, until_ns): (i64, i64), snapshot: Result<Snapshot, SelectionError>) {
+    fn part(&mut self, source: &Source, span: (i64, i64), snapshot: Result<Snapshot, SelectionError>) {
         self.parts += 1;
-        let (from_ns, until_ns) =
-            (from_ns.saturating_sub(source.zero_ns).max(0), until_ns.saturating_sub(source.zero_ns));
+        let has_headline = |name: &&String| {
+            self.ended.iter().flat_map(|ended| &ended.vms).any(|vm| vm.name == **name && vm.headline().is_some())
+        };
         let is_own = |name: &&String| source.only_vm.as_ref().is_none_or(|only| only == *name);
-        let formers: Vec<_> =
-            self.tallies.keys().filter(is_own).map(|name| (name.clone(), self.headline_of(name))).collect();
         // A VM that was measured before, and is missing from these figures, was not measured in this part.
-        let mut unmeasured: Vec<_> =
-            formers.iter().filter(|(_, former)| former.is_some()).map(|(name, _)| name.clone()).collect();
+        let measured_before = self.tallies.keys().filter(is_own).filter(has_headline);
+        let mut breaks: Vec<_> = measured_before.map(|name| (name.clone(), Break::Unmeasured)).collect();
         match snapshot {
             Ok(snapshot) => {
-                unmeasured.retain(|name| snapshot.vms.iter().all(|vm| vm.name != *name));
-                unmeasured.extend(merge::add(&mut self.ended, snapshot));
+                breaks.retain(|(name, _)| snapshot.vms.iter().all(|vm| vm.name != *name));
+                breaks.extend(merge::add(&mut self.ended, snapshot));
             }
             Err(error) => self.refusal = Some(error.to_string()),
         }
-        for name in unmeasured {
-            self.tally(&name).unwatched.unmeasured.add(from_ns, until_ns);
-        }
-        for (name, former) in formers {
-            if let Some(headline) = self.headline_of(&name)
-                && former.as_ref().is_none_or(|former| former.series != headline.series)
-            {
-                self.tally(&name).unwatched.begin_headline(&headline, former.as_ref(), from_ns);
-            }
+        for (name, broken) in breaks {
+            self.tally(&name).unwatched.add(&broken, source.in_run(span));
         }
     }
 }

@@ -9,14 +9,11 @@ use crate::unwatched::Spans;
 
 /// More threads than any tester has. It bounds the list if their exits are lost.
 const MAX_THREADS: usize = 1_024;
-/// Beside other threads, one with fewer ticks than this is a passing helper, and no measurement.
-const MEASURING_TICKS: u64 = 100;
 /// The threads of one tester end within this time of each other.
 const ENDING_NS: i64 = 10_000_000_000;
 
 struct Thread {
     vcpu: u32,
-    ticks: u64,
     measured_ns: i64,
 }
 
@@ -35,24 +32,25 @@ impl Testers {
     /// Takes a tick of the thread `pid`, and adds to `pauses` if that ends one.
     pub fn tick(&mut self, pid: i32, vcpu: u32, (due_ns, end_ns): (i64, i64), pauses: &mut Spans) {
         let is_new = !self.threads.contains_key(&pid);
-        // A tester that is not pinned starts again on any vCPU.
-        let elsewhere = |deserted: &mut BTreeMap<u32, i64>| deserted.pop_first().map(|(_, since_ns)| since_ns);
-        match self.deserted.remove(&vcpu) {
-            Some(since_ns) => pauses.add(since_ns, due_ns),
-            None if is_new && let Some(since_ns) = elsewhere(&mut self.deserted) => pauses.add(since_ns, due_ns),
-            None => {}
+        let oldest = self.deserted.iter().map(|(&vcpu, &since_ns)| (since_ns, vcpu)).min();
+        if let Some((oldest_ns, oldest_vcpu)) = oldest {
+            // A tester that is not pinned starts again on any vCPU.
+            let has_resumed =
+                self.deserted.remove(&vcpu).is_some() || (is_new && self.deserted.remove(&oldest_vcpu).is_some());
+            if has_resumed {
+                pauses.add(oldest_ns, due_ns);
+            }
         }
         self.measured_ns = end_ns;
         if !is_new || self.threads.len() < MAX_THREADS {
-            let thread = self.threads.entry(pid).or_insert(Thread { vcpu, ticks: 0, measured_ns: end_ns });
-            *thread = Thread { vcpu, ticks: thread.ticks + 1, measured_ns: end_ns };
+            self.threads.insert(pid, Thread { vcpu, measured_ns: end_ns });
         }
     }
 
-    pub fn exit(&mut self, pid: i32) {
-        let Some(Thread { vcpu, ticks, measured_ns }) = self.threads.remove(&pid) else { return };
-        let has_measured = ticks >= MEASURING_TICKS || self.threads.is_empty();
-        if has_measured && self.threads.values().all(|other| other.vcpu != vcpu) {
+    /// Beside other threads, one that was not periodic is a helper, and is not missed.
+    pub fn exit(&mut self, pid: i32, was_periodic: bool) {
+        let Some(Thread { vcpu, measured_ns }) = self.threads.remove(&pid) else { return };
+        if (was_periodic || self.threads.is_empty()) && self.threads.values().all(|other| other.vcpu != vcpu) {
             self.deserted.insert(vcpu, measured_ns);
         }
     }
@@ -74,13 +72,14 @@ mod tests {
     const SECOND: i64 = 1_000_000_000;
 
     /// The seconds without a tester in a minute, with a tick every 100 ms. Each thread has its vCPU and its seconds.
+    /// Those of vCPU 9 are not periodic.
     fn paused_seconds(threads: &[(u32, std::ops::Range<i64>)]) -> i64 {
         let (mut testers, mut pauses) = (Testers::default(), Spans::default());
         for now_ns in (0..60 * SECOND).step_by(SECOND as usize / 10) {
             for (pid, (vcpu, seconds)) in (1..).zip(threads) {
                 match seconds.contains(&(now_ns / SECOND)) {
                     true => testers.tick(pid, *vcpu, (now_ns, now_ns), &mut pauses),
-                    false => testers.exit(pid),
+                    false => testers.exit(pid, *vcpu != 9),
                 }
             }
         }
@@ -93,11 +92,12 @@ mod tests {
         assert_eq!(paused_seconds(&[(0, 0..60), (1, 0..20), (1, 28..60)]), 8);
         assert_eq!(paused_seconds(&[(0, 0..60), (1, 0..20)]), 40);
         assert_eq!(paused_seconds(&[(0, 0..20), (1, 23..60)]), 3);
+        assert_eq!(paused_seconds(&[(0, 0..50), (0, 51..60), (1, 0..10)]), 50);
     }
 
     #[test]
     fn a_helper_a_second_thread_of_a_vcpu_and_the_end_of_a_test_are_not_missed() {
-        assert_eq!(paused_seconds(&[(0, 0..60), (1, 5..7)]), 0);
+        assert_eq!(paused_seconds(&[(0, 0..60), (9, 5..30)]), 0);
         assert_eq!(paused_seconds(&[(0, 0..60), (0, 0..20)]), 0);
         assert_eq!(paused_seconds(&[(0, 0..58), (1, 0..56)]), 0);
     }

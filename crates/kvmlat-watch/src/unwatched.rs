@@ -3,6 +3,8 @@
 use kvmlat_model::finding::{Finding, Findings};
 use kvmlat_model::report::{Gap, GapReason, Latency, Severity, Vm};
 
+use crate::merge::Break;
+
 /// A workload may begin this long after the watch, or after a tenth of a longer run.
 const SETTING_UP_NS: i64 = 10_000_000_000;
 
@@ -66,8 +68,16 @@ pub struct Unwatched {
 }
 
 impl Unwatched {
+    /// Notes the break that a part of this span has made.
+    pub fn add(&mut self, broken: &Break, (from_ns, until_ns): (i64, i64)) {
+        match broken {
+            Break::Unmeasured => self.unmeasured.add(from_ns, until_ns),
+            Break::Begun { headline, former } => self.begin_headline(headline, former.as_deref(), from_ns),
+        }
+    }
+
     /// Notes that `headline` has begun at `since_ns`, perhaps in place of a `former` one.
-    pub fn begin_headline(&mut self, headline: &Latency, former: Option<&Latency>, since_ns: i64) {
+    fn begin_headline(&mut self, headline: &Latency, former: Option<&Latency>, since_ns: i64) {
         self.headline_since_ns = since_ns;
         let counts =
             |former: &&Latency| former.over_threshold > 0 && (former.task.is_some() || headline.task.is_none());

@@ -299,8 +299,10 @@ impl<'a> Watch<'a> {
     fn snapshot(&self, elapsed_ns: i64, ending: Option<&Ending>) -> Snapshot {
         let mut whole = self.ledger.ended.clone();
         let mut parts = self.ledger.parts;
-        for snapshot in self.channels.iter().flat_map(|channel| &channel.pipeline).flat_map(Pipeline::snapshots) {
-            merge::add(&mut whole, snapshot);
+        let mut breaks = Vec::new();
+        for (snapshot, span) in self.channels.iter().flat_map(|channel| &channel.pipeline).flat_map(Pipeline::snapshots)
+        {
+            breaks.extend(merge::add(&mut whole, snapshot).into_iter().map(|(name, broken)| (name, broken, span)));
             parts += 1;
         }
         let mut whole = whole.unwrap_or_default();
@@ -323,6 +325,9 @@ impl<'a> Watch<'a> {
                 tally.sharpen(vm);
             }
             let mut unwatched = tally.unwatched.clone();
+            for (_, broken, span) in breaks.iter().filter(|(name, ..)| *name == vm.name) {
+                unwatched.add(broken, *span);
+            }
             let channel = self.channel_of(&vm.name);
             let is_live = matches!(self.origin, Origin::Live { .. });
             if is_live && channel.is_lost(ending) && channel.reached_ns < elapsed_ns {

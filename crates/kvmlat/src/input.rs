@@ -157,6 +157,9 @@ pub fn analyse_spike(paths: &[PathBuf], options: &Options, list: List, number: u
         None if series.over_threshold == 0 => {
             let noun = series.series.facts().short_noun;
             let size = crate::present::series::size(series.series, series.max_ns);
+            if let Some(other) = analysis.report().vms.iter().skip(1).find(|other| !other.spikes.is_empty()) {
+                bail!("{name} has no spike over {threshold}, but {0} has; choose that VM with --guest {0}", other.name);
+            }
             bail!("{name} has no spike over {threshold}; its worst {noun} is {size}, so pass a --threshold below that")
         }
         None => {

@@ -14,6 +14,10 @@ pub fn with_headline_of(source: &RunInput, run: Run, other: Option<&Run>, option
     };
     let Some(own) = run.vm() else { return Ok(run) };
     let is_overruled = options.series().is_some_and(|series| series != wanted.series);
+    // Only the baseline or the command can turn off the check of the stalls.
+    if source.read().is_some() && own.series_chosen && !other_vm.series_chosen && options.series.is_none() {
+        return Ok(run.clone().in_place_of(&run));
+    }
     if source.read().is_some() || is_overruled || leads_with(&run, wanted) {
         return Ok(run);
     }
@@ -72,6 +76,25 @@ pub fn of(base: Run, new: &Run) -> Vec<(Run, Run)> {
         .enumerate()
         .flat_map(|(place, base)| counterpart(place, base).into_iter().map(|new| (base.clone(), new)));
     pairs.collect()
+}
+
+/// What a reader should know of how `pairs` were made from the VMs of `new`.
+pub fn notes(pairs: &[(Run, Run)], new: &Run) -> Vec<String> {
+    let name = |run: &Run| run.vm().map(|vm| vm.name.clone());
+    let is_named = |name: &String| !name.starts_with("vm-");
+    let mut notes = Vec::new();
+    for (base, new) in pairs.iter().filter(|(_, new)| new.flaws.is_empty()) {
+        if let Some((base, new)) = name(base).filter(is_named).zip(name(new).filter(is_named))
+            && base != new
+        {
+            notes.push(format!("BASE is of the VM {base}, and NEW is of {new}"));
+        }
+    }
+    let measured = new.clone().judged().into_iter().filter(|run| run.count.is_some()).filter_map(|run| name(&run));
+    for vm in measured.filter(|vm| pairs.iter().all(|(_, new)| name(new).as_ref() != Some(vm))) {
+        notes.push(format!("NEW also has the VM {vm}, which BASE lacks, so it was not judged"));
+    }
+    notes
 }
 
 fn named(run: &Run, name: &str) -> Option<Run> {

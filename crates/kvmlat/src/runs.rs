@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use kvmlat_analysis::Options;
 use kvmlat_compare::logs::{self, Decimal, Log, Run, Unit};
+use kvmlat_host::format_cpu_list;
 use tracedat::input::{Content, Input, is_stdin, open_raw};
 use tracedat::is_text_trace;
 
@@ -210,8 +211,18 @@ fn is_trace(text: &[u8]) -> bool {
 
 /// Says which of `options` a log or a saved report could not follow.
 fn note_unused_flags(run: &mut Run, options: &Options) {
-    if options.since.is_some() || options.until.is_some() || !options.cpus.is_empty() {
-        run.notes.push("--since, --until and --cpu apply only to traces, so this is the whole run".into());
+    let saved_cpus = run.vm().map(|vm| vm.cpus_chosen.clone()).unwrap_or_default();
+    if options.asks_for_a_part() || (!options.cpus.is_empty() && saved_cpus.is_empty()) {
+        run.add_note("--since, --until and --cpu apply only to traces, so all of its figures count".into());
+    }
+    if run.vm().is_some_and(|vm| vm.part_chosen) {
+        run.add_note("it was saved with --since or --until, and covers only a part of its recording".into());
+    }
+    let (saved, wanted) = (format_cpu_list(&saved_cpus), format_cpu_list(&options.cpus));
+    if !saved.is_empty() && options.cpus.iter().any(|cpu| !saved_cpus.contains(cpu)) {
+        run.add_flaw(format!("it measured only --cpu {saved}; save or watch it again with --cpu {wanted}"));
+    } else if !saved.is_empty() && saved != wanted {
+        run.add_note(format!("it measured only --cpu {saved}"));
     }
     // The kernel cuts a task's name short, so the report may have only its start.
     let is_of = |task: &str| {
@@ -223,13 +234,13 @@ fn note_unused_flags(run: &mut Run, options: &Options) {
         && !is_of(task)
     {
         let series = run.series.as_deref().unwrap_or("no series");
-        run.flaws.push(format!("the report was saved for {series}; save it again with --task {task}"));
+        run.add_flaw(format!("the report was saved for {series}; save it again with --task {task}"));
     }
     if let Some(saved) = run.vm().and_then(|vm| vm.headline()).map(|headline| headline.series.as_str())
         && let Some(wanted) = options.series.as_deref()
         && saved != wanted
     {
-        run.flaws.push(format!("the report was saved for the {saved} series; save it again with --series {wanted}"));
+        run.add_flaw(format!("the report was saved for the {saved} series; save it again with --series {wanted}"));
     }
 }
 

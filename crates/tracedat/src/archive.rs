@@ -72,8 +72,7 @@ impl Archive {
         let is_trace = match input.content() {
             Content::TraceDat | Content::PerfData => true,
             Content::Text => self.traces.iter().all(|trace| trace.meta().text.is_some()) && is_printed_trace(&input),
-            // macOS adds a member `._NAME` with the attributes of each file.
-            _ => name.contains(".dat") && !name.starts_with("._"),
+            _ => name == "perf.data" || (name.starts_with("trace") && name.ends_with(".dat")),
         };
         if !is_trace {
             return Ok(());

@@ -44,6 +44,8 @@ pub struct Meta {
     pub offset: i64,
     /// Events that the kernel overwrote or dropped, by its own statistics. A guest's file has no statistics.
     pub overruns: u64,
+    /// Further events that were lost, at a time that the file does not show.
+    pub unplaced_losses: u64,
     /// The tracing instances, which [`Record::instance`](crate::Record::instance) indexes.
     pub instances: Vec<Instance>,
     /// Whether the file has none of a recording's options, as after `trace-cmd split`. That stores the times which

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use kvmlat_engine::KnownVm;
 use kvmlat_host::manifest::Manifest;
-use tracedat::{Guest, TraceFile};
+use tracedat::{Guest, TraceFile, packed};
 
 use crate::recording::Recording;
 
@@ -65,7 +65,8 @@ fn add(vms: &mut Vec<KnownVm>, name: &str, vcpus: Vec<(u32, i32)>) {
 fn name_from_path(guest: &TraceFile, host: Option<&TraceFile>) -> String {
     let stem = |file: &TraceFile| {
         let label = file.meta().text.as_ref().and_then(|text| text.label.as_deref());
-        label.map_or(file.path(), Path::new).file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        let name = packed::original_name(label.map_or(file.path(), Path::new));
+        Path::new(&name).file_stem().unwrap_or_default().to_string_lossy().into_owned()
     };
     let name = stem(guest);
     let prefix = format!("{}-", host.map_or("trace".into(), stem));

@@ -51,6 +51,10 @@ fn vm(vm: &Vm) -> Value {
     json!({
         "name": vm.name,
         "series_chosen": vm.series_chosen,
+        "cpus_chosen": vm.cpus_chosen,
+        "part_chosen": vm.part_chosen,
+        "recorder_delays": vm.recorder_delays,
+        "exposure": vm.exposure,
         "judged": true,
         "coverage": coverage,
         "threshold_ns": vm.threshold_ns,

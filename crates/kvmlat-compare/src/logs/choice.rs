@@ -3,35 +3,16 @@
 //! A column that is wrongly left out can hide the worst sample, while one that is wrongly taken only adds a row. So a
 //! column with a unit is left out only if its numbers, and not just its heading, show that it holds no latencies.
 
-use super::headings::{MAXIMUM, SUMMARY, has_word, is_overruns, unit_of};
+use super::headings::{MAXIMUM, SUMMARY, has_word, is_overruns, unit_of, words};
 use super::numbers::Cell;
 use super::table::{Delimiter, Table};
 use super::{Decimal, Error, Options, Unit};
 
 const LATENCY: [&str; 9] = ["latency", "latencies", "lat", "lateness", "late", "latenz", "jitter", "delay", "gap"];
-/// Words in the headings of columns that place a sample, and are not one.
-const POSITION: [&str; 18] = [
-    "time",
-    "timestamp",
-    "ts",
-    "t",
-    "due",
-    "start",
-    "end",
-    "elapsed",
-    "index",
-    "i",
-    "n",
-    "no",
-    "id",
-    "seq",
-    "cycle",
-    "cpu",
-    "thread",
-    "pid",
-];
-/// The same for columns that hold a setting of the test.
-const SETTING: [&str; 5] = ["period", "interval", "threshold", "budget", "limit"];
+/// Words in the headings of columns that say when a sample was taken, where, and with which setting of the test.
+const CLOCK: [&str; 9] = ["time", "timestamp", "ts", "t", "due", "start", "end", "elapsed", "uptime"];
+const INDEX: [&str; 11] = ["index", "i", "n", "no", "number", "id", "seq", "cycle", "cpu", "thread", "pid"];
+const SETTING: [&str; 6] = ["period", "interval", "deadline", "threshold", "budget", "limit"];
 const TALLY: [&str; 7] = ["count", "counts", "samples", "frequency", "occurrences", "hits", "anzahl"];
 /// The rows that are looked at.
 const FIRST_ROWS: usize = 100;
@@ -46,6 +27,9 @@ struct Column<'a> {
     /// Those of its first rows.
     numbers: Vec<f64>,
     has_unit: bool,
+    /// These two hold for the whole file, where the first rows leave a doubt.
+    never_falls: bool,
+    is_constant: bool,
 }
 
 pub(super) struct Columns<'a> {
@@ -70,20 +54,31 @@ impl Column<'_> {
         self.numbers.len() > 2 && self.numbers.is_sorted_by(|a, b| a < b)
     }
 
-    /// Whether its first quarter lies below its last. That holds for a clock even if the rows of several threads mix.
-    fn trends_up(&self) -> bool {
-        let quarter = self.numbers.len().div_ceil(4);
-        let last = &self.numbers[self.numbers.len() - quarter..];
-        self.numbers[..quarter].iter().all(|early| last.iter().all(|late| early <= late))
+    /// Whether it runs as a clock does, even one that is coarse, or that the rows of several threads mix up.
+    fn runs_like_a_clock(&self) -> bool {
+        let quarter = self.numbers.len() / 4;
+        let (first, last) = (&self.numbers[..quarter], &self.numbers[self.numbers.len() - quarter..]);
+        let trends_up =
+            self.numbers.len() >= TELLING_ROWS && first.iter().all(|early| last.iter().all(|late| early < late));
+        trends_up || self.never_falls
+    }
+
+    fn is_only_a_unit(&self) -> bool {
+        self.title.parse::<Unit>().is_ok()
     }
 
     /// Whether it says when, where or how a sample was taken.
     fn places_samples(&self) -> bool {
-        let is_position = has_word(self.title, &POSITION) && (!self.has_unit || self.trends_up());
-        // A few latencies can count up by chance. A heading such as `second` is nothing but a unit.
-        let may_be_chance = self.has_unit && self.numbers.len() < TELLING_ROWS && self.title.parse::<Unit>().is_err();
-        let is_numbering = !self.title.is_empty() && self.is_counter() && !may_be_chance;
-        is_position || is_numbering || has_word(self.title, &SETTING) || is_overruns(self.title)
+        let has = |list: &[&str]| has_word(self.title, list);
+        if is_overruns(self.title) {
+            return true;
+        }
+        if !self.has_unit {
+            return has(&CLOCK) || has(&INDEX) || has(&SETTING) || (!self.title.is_empty() && self.is_counter());
+        }
+        // `period_us` is a setting, and `period_error_us` is none.
+        let is_setting = has(&SETTING) && (self.is_constant || words(self.title).count() <= 2);
+        is_setting || ((has(&CLOCK) || self.is_only_a_unit()) && self.runs_like_a_clock())
     }
 
     /// Where neither a heading nor a unit says what it is, only its rising tells a clock from latencies.
@@ -97,14 +92,23 @@ impl Column<'_> {
         self.is_headed_as_latency() || (self.has_unit && !self.places_samples())
     }
 
-    fn is_summary(&self) -> bool {
-        has_word(self.title, &SUMMARY) || has_word(self.title, &MAXIMUM)
+    /// Whether it is one more run beside a column that is headed as latencies. Loggers put many other times there.
+    fn is_further_run(&self) -> bool {
+        let has_other_heading =
+            [&CLOCK[..], &SETTING, &SUMMARY, &MAXIMUM].iter().any(|list| has_word(self.title, list));
+        let is_clock = self.numbers.len() >= TELLING_ROWS && self.runs_like_a_clock();
+        self.has_unit && !has_other_heading && !self.is_only_a_unit() && !is_clock
     }
 
     /// Whether its numbers could be latencies, whatever its heading says.
-    fn varies(&self) -> bool {
-        !self.numbers.is_empty() && !self.trends_up() && !is_overruns(self.title)
+    fn is_doubtful(&self) -> bool {
+        let is_plain_clock = self.runs_like_a_clock() && (self.places_samples() || self.is_bare_clock());
+        !self.numbers.is_empty() && !self.is_constant && !is_plain_clock && !is_overruns(self.title)
     }
+}
+
+fn number(cell: &Cell<'_>) -> Option<f64> {
+    cell.value(Decimal::Point).or(cell.value(Decimal::Comma))
 }
 
 impl<'a> Columns<'a> {
@@ -114,9 +118,16 @@ impl<'a> Columns<'a> {
         let column = |index: usize| {
             let title = table.heading.get(index).map_or("", String::as_str);
             let cells: Vec<_> = rows.iter().filter_map(|row| Cell::parse(row.get(index)?)).collect();
-            let number = |cell: &Cell<'_>| cell.value(Decimal::Point).or(cell.value(Decimal::Comma));
             let has_unit = unit_of(title).is_some() || cells.iter().any(|cell| cell.unit.is_some());
-            Column { index, title, numbers: cells.iter().filter_map(number).collect(), has_unit }
+            let numbers: Vec<_> = cells.iter().filter_map(number).collect();
+            // A quiet run can look like a setting at first, so a flat column is read on until it changes.
+            let is_flat =
+                has_unit && width > 1 && numbers.len() >= TELLING_ROWS && numbers[0] == numbers[numbers.len() / 4];
+            let all = || table.rows().filter_map(|(_, row)| number(&Cell::parse(row.get(index)?)?));
+            let never_falls = numbers.is_sorted() && (!is_flat || all().is_sorted());
+            let is_constant =
+                never_falls && numbers.first() == numbers.last() && (!is_flat || all().all(|one| one == numbers[0]));
+            Column { index, title, numbers, has_unit, never_falls, is_constant }
         };
         Self { table, all: (0..width).map(column).collect() }
     }
@@ -129,7 +140,8 @@ impl<'a> Columns<'a> {
         }
         self.check()?;
         let likely = self.likely(options.takes_every_column);
-        let is_unread = |column: &&Column<'_>| column.varies() && likely.iter().all(|read| read.index != column.index);
+        let is_unread =
+            |column: &&Column<'_>| column.is_doubtful() && likely.iter().all(|read| read.index != column.index);
         let unread = listing(self.all.iter().filter(is_unread));
         if !unread.is_empty() {
             notes.push(format!("did not read these columns: {unread}; if one holds latencies, name it with --column"));
@@ -201,9 +213,7 @@ impl<'a> Columns<'a> {
     fn likely(&self, takes_every_column: bool) -> Vec<&Column<'a>> {
         let is_only = self.numeric().count() == 1;
         let has_latency_heading = self.numeric().any(Column::is_headed_as_latency);
-        let is_further_run = |column: &Column<'_>| {
-            takes_every_column && has_latency_heading && column.is_for_samples() && !column.is_summary()
-        };
+        let is_further_run = |column: &Column<'_>| takes_every_column && has_latency_heading && column.is_further_run();
         let tests: [&dyn Fn(&Column<'_>) -> bool; 4] = [
             &|_| is_only,
             &|column| column.is_headed_as_latency() || is_further_run(column),

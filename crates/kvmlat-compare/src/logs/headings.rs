@@ -43,8 +43,11 @@ pub(super) fn has_word(title: &str, list: &[&str]) -> bool {
 pub(super) fn unit_of(title: &str) -> Option<Unit> {
     let units: Vec<Unit> = words(title).filter_map(|word| word.rsplit('/').next()?.parse().ok()).collect();
     // A factor, as in `latency (10 ns)` or `latency (0.1 us)`, is for the user to resolve.
-    // The number in `cpu 0 (us)` is none.
-    let end = title.rsplit(['(', '[']).next().unwrap_or(title);
-    let scaled = words(end).zip(words(end).skip(1)).any(|(a, b)| a.parse::<u64>().is_ok() && b.parse::<Unit>().is_ok());
+    let all: Vec<_> = words(title).collect();
+    let is_factor = |at: usize| {
+        let numbers_a_run = at > 0 && ["cpu", "vcpu", "core", "thread", "run"].contains(&all[at - 1].as_str());
+        all[at].parse::<u64>().is_ok() && all[at + 1].parse::<Unit>().is_ok() && !numbers_a_run
+    };
+    let scaled = (0..all.len().saturating_sub(1)).any(is_factor);
     units.first().copied().filter(|first| !scaled && units.iter().all(|unit| unit == first))
 }

@@ -149,6 +149,11 @@ pub struct Run {
     /// Every sample in order of time, where the file has them and is not too long.
     #[serde(skip)]
     pub(crate) samples: Vec<i64>,
+    /// Those of `notes` and `flaws` that are about how the run was opened. They hold for every VM of its report.
+    #[serde(skip)]
+    pub(crate) general_notes: Vec<String>,
+    #[serde(skip)]
+    pub(crate) general_flaws: Vec<String>,
     /// The analysis, for a trace. The run is the headline series of its first VM.
     #[serde(skip)]
     pub report: Option<Box<Report>>,
@@ -209,19 +214,47 @@ impl Run {
                 if series.series == Series::Entry {
                     run.notes.push("entry latency is a lower bound: the guest may have waited longer".into());
                 }
+                if let Some(delays) = vm.recorder_delays {
+                    let (ticks, worst) = (counted(delays.ticks, "tick"), kvmlat_units::duration(delays.max_ns));
+                    run.notes.push(format!(
+                        "the figures leave out {ticks} that the recorder itself made late, by up to {worst}"
+                    ));
+                }
                 let lost = || {
                     format!("{} could not be measured", counted(series.unmeasurable, series.series.facts().short_noun))
                 };
                 // A report of the first release has no account of its coverage.
                 if vm.coverage.is_none() && series.unmeasurable > series.count / 10 && run.flaws.is_empty() {
                     run.flaws.push(format!("{}; record again with a larger buffer", lost()));
-                } else if series.unmeasurable > 0 && run.flaws.is_empty() {
+                } else if series.unmeasurable > vm.recorder_delays.map_or(0, |delays| delays.ticks)
+                    && run.flaws.is_empty()
+                {
                     run.notes.push(format!("{}, and the figures cover the others", lost()));
                 }
             }
             None => run.flaws.push("no timer tick was measured; `kvmlat report` says what to record".into()),
         }
         run.report = Some(Box::new(report));
+        run
+    }
+
+    /// Adds a note that also holds for the other VMs of its report.
+    pub fn add_note(&mut self, note: String) {
+        self.notes.push(note.clone());
+        self.general_notes.push(note);
+    }
+
+    /// The same for a flaw.
+    pub fn add_flaw(&mut self, flaw: String) {
+        self.flaws.push(flaw.clone());
+        self.general_flaws.push(flaw);
+    }
+
+    /// The run of another view of its report.
+    fn with_report(&self, report: Report) -> Self {
+        let mut run = Self::from_report(report);
+        self.general_notes.iter().for_each(|note| run.add_note(note.clone()));
+        self.general_flaws.iter().for_each(|flaw| run.add_flaw(flaw.clone()));
         run
     }
 
@@ -232,7 +265,7 @@ impl Run {
         for vm in &mut report.vms {
             vm.series_chosen = false;
         }
-        let mut run = Self::from_report(*report);
+        let mut run = self.with_report(*report);
         let Some(usual) = own.vm().and_then(Vm::headline) else { return run };
         if run.measures != own.measures {
             let worst = [run.worst_beside, own.worst_beside, Some((usual.series, usual.max_ns))];
@@ -256,7 +289,7 @@ impl Run {
     pub fn of_vm(&self, place: usize) -> Option<Self> {
         let mut report = Report::clone(self.report.as_ref()?);
         report.vms.get_mut(..=place)?.rotate_right(1);
-        Some(Self::from_report(report))
+        Some(self.with_report(report))
     }
 
     /// What one of its samples is called.

@@ -326,6 +326,7 @@ fn a_column_that_could_mean_two_things_is_refused_with_the_remedy() {
     for (text, remedy) in [
         ("latency\n4\n5\n", "--unit"),
         ("latency (10 ns)\n4\n5\n", "--unit"),
+        ("latency (10 us) [cpu0]\n4\n5\n", "--unit"),
         ("latency (\u{fffd}s)\n4\n5\n", "--unit"),
         ("a_us,b_us\n4,9\n6,5\n", "--column with one of: a_us, b_us"),
         ("0,12\n1,15\n2,11\n", "--column 2, or --decimal comma"),

@@ -85,7 +85,9 @@ impl<'e> Counter<'e> {
             }
             Detection::Exited(pid) if now < window.until => {
                 self.end_thread(pid, Fate::Exited);
-                self.sink.thread_exit(at.vm.0, pid.0, now);
+                let mut threads = Series::ALL.into_iter().flat_map(|series| &self.totals.of(series).threads.candidates);
+                let was_periodic = threads.any(|thread| thread.pid == pid && thread.owed_period().is_some());
+                self.sink.thread_exit(at.vm.0, pid.0, now, was_periodic);
             }
             Detection::StillWaiting { pid, since } if since < window.until => self.end_thread(pid, Fate::StillWaiting),
             _ => {}

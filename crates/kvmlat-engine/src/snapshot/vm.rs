@@ -36,6 +36,8 @@ pub(super) fn summarise(view: &VmView<'_>) -> Option<Vm> {
         clock_error_ns: view.guest().and_then(|guest| guest.clock.error_ns()),
         latency: latency::series(view),
         series_chosen: view.options().series.is_some(),
+        cpus_chosen: view.options().cpus.clone(),
+        part_chosen: view.options().asks_for_a_part(),
         tracing_cost: tracing_cost(view),
         blocks: ledger.blocks(),
         causes: ledger.causes(names),

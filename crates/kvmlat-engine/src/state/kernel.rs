@@ -235,8 +235,11 @@ impl Kernel {
         match event.kind {
             EventKind::Switch { prev, state, next } => {
                 self.switch(event, prev, next);
-                if self.role == Role::Guest && state == Leaves::Asleep && prev.pid.is_task() {
-                    self.tasks.fall_asleep(prev.pid, ts);
+                match state {
+                    _ if self.role != Role::Guest || !prev.pid.is_task() => {}
+                    Leaves::Asleep => self.tasks.fall_asleep(prev.pid, ts),
+                    Leaves::Dead => self.tasks.exit(prev.pid),
+                    _ => {}
                 }
             }
             EventKind::CoKernel(CoKernel::Switch { next, .. }) => self.co_switch(event, next),

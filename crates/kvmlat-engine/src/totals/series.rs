@@ -113,6 +113,11 @@ pub(crate) struct ThreadSeries {
 }
 
 impl ThreadSeries {
+    /// The period that it owes a tick in. A thread whose sleeps are not regular sleeps as it likes.
+    pub fn owed_period(&self) -> Option<i64> {
+        self.track.period_ns().or(if self.candidacy.tester.is_some() { self.track.last_step_ns } else { None })
+    }
+
     fn new(pid: Pid, name: Name, candidacy: Candidacy) -> Self {
         Self {
             pid,

@@ -22,6 +22,8 @@ pub enum Finding {
     LostEvents { trace: String, role: Role, events: u64, gaps: u64, extent: Option<Extent> },
     /// The oldest events were overwritten. From `whole_from_ns` on, none is missing.
     Overwritten { trace: String, events: u64, whole_from_ns: i64 },
+    /// Events were lost, and the file does not show when.
+    UnplacedLosses { trace: String, events: u64 },
     /// Events are missing, although the kernel reported no loss.
     Holes { trace: String, role: Role, holes: u64, extent: Option<Extent> },
     /// The recording exceeds a limit of the analysis.
@@ -98,7 +100,7 @@ impl Finding {
         match self {
             Self::Damaged { .. } | Self::CutMidLine { .. } | Self::TracesCut { .. } => QualityCode::Truncated,
             Self::UnreadLines { .. } => QualityCode::UnreadLines,
-            Self::LostEvents { .. } | Self::Overwritten { .. } => QualityCode::LostEvents,
+            Self::LostEvents { .. } | Self::Overwritten { .. } | Self::UnplacedLosses { .. } => QualityCode::LostEvents,
             Self::Holes { .. } => QualityCode::BrokenPairing,
             Self::TooMany => QualityCode::Limit,
             Self::MixedClocks { .. }

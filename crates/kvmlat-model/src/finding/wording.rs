@@ -46,6 +46,10 @@ pub(super) fn describe(finding: &Finding) -> String {
             covering(*extent),
             effect_of_gaps(*role),
         ),
+        Finding::UnplacedLosses { trace, events } => format!(
+            "{trace} lost {}, and does not show when. Record again with larger buffers (perf: -m 64M), or with fewer events.",
+            counted(*events, "event")
+        ),
         Finding::Overwritten { trace, events, whole_from_ns } => format!(
             "{trace} lost {} at its start, because the oldest were overwritten. The rest is complete. To judge only that part, pass `--since {}`.",
             lost(*events),

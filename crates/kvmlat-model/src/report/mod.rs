@@ -126,6 +126,12 @@ pub struct Vm {
     /// Whether the user named the headline's series. A budget then holds for that series alone.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub series_chosen: bool,
+    /// The CPUs that the user named. Its figures are of those alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cpus_chosen: Vec<u32>,
+    /// Whether the user left out the start or the end of the recording.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub part_chosen: bool,
     /// What tracing adds to a usual tick of the headline. The figures include it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracing_cost: Option<TracingCost>,

@@ -180,7 +180,7 @@ impl Sink for Collector<'_> {
         }
     }
 
-    fn thread_exit(&mut self, _vm: usize, pid: i32, at_ns: i64) {
+    fn thread_exit(&mut self, _vm: usize, pid: i32, at_ns: i64, _was_periodic: bool) {
         self.add(Row::Other(Observation::ThreadExit { pid, at_ns }));
     }
 

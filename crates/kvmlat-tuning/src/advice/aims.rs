@@ -28,7 +28,7 @@ pub const STOP_POSTING: Aim = Aim { id: "posted-timer", actions: stop_posting };
 pub fn in_place_of_move(case: &Case) -> Option<String> {
     let subject = case.subject();
     let Move { instruction, action } = moves::of_visitor(&subject, case.rival()?, &subject.host_cpus().ok()?);
-    Some(format!("{} {instruction}", action.err()?))
+    Some(format!("The task {} {instruction}", action.err()?))
 }
 
 /// The kernel's own real-time threads, and the daemons that guard the host, need their priorities.

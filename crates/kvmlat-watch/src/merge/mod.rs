@@ -9,4 +9,4 @@ mod lists;
 mod machine;
 mod whole;
 
-pub use whole::{LISTED_SPIKES, add};
+pub use whole::{Break, LISTED_SPIKES, add};

@@ -1,6 +1,7 @@
 //! Merges whole snapshots, VM by VM.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use kvmlat_engine::Snapshot;
 use kvmlat_model::report::{HostCpuLatency, Latency, Series, Vm};
@@ -13,8 +14,33 @@ use super::machine::{add_exits, add_noise, add_tasks, add_vcpus, add_waiting_tas
 /// The worst spikes and the longest exits that the figures of a run list.
 pub const LISTED_SPIKES: usize = 100;
 
-/// Adds `later` to `whole`. It gives the VMs that had another headline in `later`, or none, so that it measured nothing.
-pub fn add(whole: &mut Option<Snapshot>, later: Snapshot) -> Vec<String> {
+/// What a later part has done to the headline of a VM, other than go on with it.
+pub enum Break {
+    /// The part had another headline or none, so it has measured nothing.
+    Unmeasured,
+    /// The headline has begun in this part, perhaps in place of a former one.
+    Begun { headline: Box<Latency>, former: Option<Box<Latency>> },
+}
+
+/// Adds `later` to `whole`, and gives each break with the name of its VM.
+pub fn add(whole: &mut Option<Snapshot>, later: Snapshot) -> Vec<(String, Break)> {
+    let headlines = |whole: &Option<Snapshot>| -> BTreeMap<_, _> {
+        let vms = whole.iter().flat_map(|whole| &whole.vms);
+        vms.filter_map(|vm| Some((vm.name.clone(), Box::new(vm.headline()?.clone())))).collect()
+    };
+    let mut formers = headlines(whole);
+    let mut breaks: Vec<_> = add_figures(whole, later).into_iter().map(|name| (name, Break::Unmeasured)).collect();
+    for (name, headline) in headlines(whole) {
+        let former = formers.remove(&name);
+        if former.as_ref().is_none_or(|former| former.series != headline.series) {
+            breaks.push((name, Break::Begun { headline, former }));
+        }
+    }
+    breaks
+}
+
+/// Gives the VMs that `later` has not measured.
+fn add_figures(whole: &mut Option<Snapshot>, later: Snapshot) -> Vec<String> {
     let Some(whole) = whole else {
         *whole = Some(later);
         return Vec::new();

@@ -140,9 +140,14 @@ impl Pipeline {
         }
     }
 
-    /// The figures of the parts that have not ended, as far as they have any.
-    pub fn snapshots(&self) -> impl Iterator<Item = Snapshot> {
-        self.parts.iter().filter_map(|part| part.snapshot(self.source.only_vm.as_deref()).ok())
+    /// The figures of the parts that have not ended, as far as they have any, each with its span in the run.
+    pub fn snapshots(&self) -> impl Iterator<Item = (Snapshot, (i64, i64))> {
+        let snapshot = |part: &Part| part.snapshot(self.source.only_vm.as_deref()).ok();
+        self.parts.iter().filter_map(move |part| Some((snapshot(part)?, self.source.in_run(self.span_of(part)))))
+    }
+
+    fn span_of(&self, part: &Part) -> (i64, i64) {
+        (part.window.from, part.window.until.min(self.counted_ns.unwrap_or(i64::MIN)))
     }
 
     fn close_chunk(&mut self) {
@@ -236,7 +241,6 @@ impl Pipeline {
         let mut part = self.parts.remove(0);
         part.finish(damage, &mut self.rows);
         output.rows(&self.source, &self.history, &part.engine.calibration().vm_names(), &mut self.rows.0);
-        let span = (part.window.from, part.window.until.min(self.counted_ns.unwrap_or(i64::MIN)));
-        output.part(&self.source, span, part.snapshot(self.source.only_vm.as_deref()));
+        output.part(&self.source, self.span_of(&part), part.snapshot(self.source.only_vm.as_deref()));
     }
 }

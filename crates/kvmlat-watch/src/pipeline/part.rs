@@ -21,7 +21,10 @@ pub struct Tick {
 /// One result of an engine.
 pub enum Row {
     Tick(Tick),
-    ThreadExit(i32),
+    ThreadExit {
+        pid: i32,
+        was_periodic: bool,
+    },
     Spike(Box<Spike>),
     /// A stall over the threshold beside the headline.
     Stall(Box<Spike>),
@@ -45,8 +48,8 @@ impl Sink for Rows {
         self.0.push((vm, Row::Stall(Box::new(stall.clone()))));
     }
 
-    fn thread_exit(&mut self, vm: usize, pid: i32, _ts_ns: i64) {
-        self.0.push((vm, Row::ThreadExit(pid)));
+    fn thread_exit(&mut self, vm: usize, pid: i32, _ts_ns: i64, was_periodic: bool) {
+        self.0.push((vm, Row::ThreadExit { pid, was_periodic }));
     }
 
     fn spike(&mut self, vm: usize, spike: &Spike) {

@@ -20,3 +20,10 @@ pub struct Source {
     /// The instant at which the whole run began, on the same clock.
     pub zero_ns: i64,
 }
+
+impl Source {
+    /// A span of its trace clock, counted from the start of the run.
+    pub(crate) fn in_run(&self, (from_ns, until_ns): (i64, i64)) -> (i64, i64) {
+        (from_ns.saturating_sub(self.zero_ns).max(0), until_ns.saturating_sub(self.zero_ns))
+    }
+}

@@ -90,7 +90,10 @@ pub fn run(args: Args) -> Result<Status> {
     options.threshold_ns = options.threshold_ns.or(Some(diff::threshold(&base)));
 
     let mut judged = Vec::new();
-    for (base, run) in pairs::of(base, &new.run(&options)?) {
+    let whole_new = new.run(&options)?;
+    let paired = pairs::of(base, &whole_new);
+    let pairing_notes = pairs::notes(&paired, &whole_new);
+    for (base, run) in paired {
         let new = pairs::with_headline_of(&new, run, Some(&base), &options)?;
         judged.push((diff::diff(&base, &new, options.threshold_ns, &budget), base, new));
     }
@@ -101,6 +104,7 @@ pub fn run(args: Args) -> Result<Status> {
         let name = new.vm().map_or("NEW", |vm| &vm.name);
         diff.notes.push(format!("{name} was judged too. {}", other.summary.trim_end_matches('.')));
     }
+    diff.notes.extend(pairing_notes);
     let compared = present::diff::ComparedRuns::new([&args.base, &args.new], [&base, &new]);
     let format = args.output.format(args.format);
     args.output.write(&match format {

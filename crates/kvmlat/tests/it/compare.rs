@@ -171,6 +171,8 @@ fn no_column_of_samples_is_dropped_for_a_word_in_its_heading_or_for_being_sorted
         "thread_us,irq_us",
         "wakeup_us,jitter_us",
         "cpu 0 (us),cpu 1 (us)",
+        "cpu_0_us,cpu_1_us",
+        "cstate_limit_us,default_us",
     ] {
         let maxima: Vec<_> = runs_of(heading, &late_in_the_first).iter().map(|run| run["max_ns"].clone()).collect();
         assert_eq!(maxima, [900_000, 7_000], "{heading}");
@@ -184,4 +186,20 @@ fn no_column_of_samples_is_dropped_for_a_word_in_its_heading_or_for_being_sorted
         only["notes"],
         json!(["did not read these columns: thread; if one holds latencies, name it with --column"])
     );
+}
+
+#[test]
+fn a_column_that_is_flat_at_first_is_a_run_and_a_loggers_clocks_and_settings_are_none() {
+    let maxima = |heading: &str, row: &dyn Fn(u32) -> String| {
+        let table = format!("{heading}\n{}", (0..300).map(|n| row(n) + "\n").collect::<String>());
+        let all = runs(compare(&["-"]).write_stdin(table), 0);
+        Vec::from_iter(all.as_array().unwrap().iter().map(|run| run["max_ns"].as_i64().unwrap() / 1_000))
+    };
+    let flat = |n: u32| format!("{},{}", 5 + n % 3, if n == 200 { 900 } else { 2 });
+    for heading in ["cpu 1 (us),cpu 2 (us)", "idle_us,response_time_us", "idle_us,with_limit_us", "latency_us,irq_us"] {
+        assert_eq!(maxima(heading, &flat), [7, 900], "{heading}");
+    }
+    let logged =
+        |n: u32| format!("{},{},{},1000,{},{}", n / 250, n % 250 * 4_000_000, n * 1_000, 995 + n % 9, 5 + n % 3);
+    assert_eq!(maxima("sec,nsec,wakeup_us,wanted_us,cycle_time_us,latency_us", &logged), [7]);
 }

@@ -115,6 +115,47 @@ fn traces_that_are_both_cut_pass_nothing() {
 fn the_host_alone_shows_that_a_guest_has_hung() {
     let hung = large_case("guest-hangs/spin.txt.gz");
     assert_gate("report", &[&hung], "--series entry --max-latency 25ms", 3, "had no timer tick for");
+    assert_gate("report", &[&hung], "--series stall --max-latency 25ms", 3, "The guest hung");
+    assert_gate(
+        "report",
+        &[&shared("xenomai/guest-cut-short")],
+        "--series entry --max-latency 1s",
+        3,
+        "The guest hung",
+    );
+}
+
+#[test]
+#[ignore = "needs the recordings beside the checkout"]
+fn a_saved_report_passes_no_gate_on_a_cpu_that_it_left_out() {
+    let (two, dir) = (large_case("second-vm/two.txt.gz"), tempfile::tempdir().unwrap());
+    let saved = dir.path().join("cpu1.json");
+    assert_gate(
+        "report",
+        &[&two],
+        &format!("--cpu 1 --threshold 25ms --format baseline -o {}", saved.display()),
+        0,
+        "",
+    );
+    assert_gate("compare", &[&saved], "--cpu 4 --max-latency 25ms", 3, "it measured only --cpu 1");
+    assert_gate("compare", &[&saved], "--cpu 1 --max-latency 25ms", 0, "pass");
+    assert_gate("diff", &[&saved, &two], "", 0, "NEW also has the VM rt2");
+    assert_gate("explain", &[&two], "--threshold 25ms", 2, "--guest rt2");
+}
+
+#[test]
+fn a_saved_new_run_keeps_its_stalls_and_says_that_it_is_a_part() {
+    let dir = tempfile::tempdir().unwrap();
+    let save = |name: &str, flags: &str| {
+        let path = dir.path().join(name);
+        let flags = format!("{flags} --format baseline -o {}", path.display());
+        assert_gate("report", &[&case("ept-storm/trace.txt.gz")], &flags, 0, "");
+        path
+    };
+    let usual = save("usual.json", "");
+    assert_gate("diff", &[&usual, &save("entry.json", "--series entry")], "--max-latency 50us", 1, "5.40 ms");
+    let (_, said) = run("diff", &[&usual, &save("part.json", "--since 1ms")], "");
+    assert!(said.contains("covers only a part of its recording"), "{said}");
 }
 
 #[test]

@@ -180,7 +180,9 @@ fn a_loss_that_perf_counts_only_at_the_end_spoils_every_part_of_the_trace() {
     bytes.extend([&LOST_SAMPLES.to_le_bytes()[..], &[0, 0], &16_u16.to_le_bytes(), &5_000_u64.to_le_bytes()].concat());
     let report = json(&["report", "-", "--since", "1ms"], &bytes);
     let findings = report["quality"].as_array().unwrap();
-    let loss = findings.iter().find(|finding| finding["message"].as_str().unwrap().contains("perf has lost events"));
+    let loss = findings
+        .iter()
+        .find(|finding| finding["message"].as_str().unwrap().contains("lost 5,000 events, and does not show when"));
     assert_eq!(loss.unwrap()["severity"], "severe");
 }
 

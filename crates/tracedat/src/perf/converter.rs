@@ -86,13 +86,7 @@ impl Converter {
                     self.loss(body, id, 24, None, offset);
                 }
             }
-            LOST_SAMPLES => {
-                self.lost_in_all = self.lost_in_all.saturating_add(Little.u64(body, 0).unwrap_or(0));
-                // The kernel announces a loss with the next sample that fits, so it never announces the last one.
-                if self.lost_in_all > self.lost_on_the_way {
-                    self.note_damage(offset, "perf has lost events, and does not say when");
-                }
-            }
+            LOST_SAMPLES => self.lost_in_all = self.lost_in_all.saturating_add(Little.u64(body, 0).unwrap_or(0)),
             COMM if self.tasks.len() < limits::TEXT_NAMES => {
                 let name = until_nul(body.get(8..).unwrap_or_default());
                 self.tasks.extend(Little.u32(body, 4).map(|tid| (tid as i32, lossy(&name[..name.len().min(16)]))));
@@ -189,6 +183,8 @@ impl Converter {
         let mut file = TraceFile::from_dat(path, write_out().map_err(Fault::temporary_file)?)?;
         file.meta.is_split = false;
         file.meta.overruns = self.lost_on_the_way;
+        // The kernel announces a loss with the next sample that fits, so it never announces the last one.
+        file.meta.unplaced_losses = self.lost_in_all.saturating_sub(self.lost_on_the_way);
         file.layout.damage.extend(self.damage);
         Ok(file)
     }

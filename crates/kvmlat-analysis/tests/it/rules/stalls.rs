@@ -121,3 +121,24 @@ fn a_stall_names_the_instruction_at_which_the_guest_left() {
     let report = analyse_by(&events, "stall", "");
     assert_eq!(report.vms[0].spikes[0].parts[0].guest_code.as_ref().unwrap().words(), "0x401234");
 }
+
+#[test]
+fn a_chosen_poll_loop_may_sleep_to_the_end_and_may_not_exit() {
+    let has_gap = |leaves: &str| {
+        let events = format!(
+            "0 1 50 {ENTRY}
+             G 10 0 0 {}
+             G 300000 0 60 {}
+             G 999000 0 0 {}
+             999900 1 50 {}",
+            switch(IDLE, "R", HOG),
+            switch(HOG, leaves, IDLE),
+            switch(IDLE, "R", TESTER),
+            exit("HLT"),
+        );
+        let report = analyse_by(&events, "stall", "hog");
+        let gaps = &report.vms[0].coverage.as_ref().unwrap().gaps;
+        gaps.iter().any(|gap| gap.reason == kvmlat_model::report::GapReason::Unmeasured && gap.severe)
+    };
+    assert_eq!([has_gap("S"), has_gap("X")], [false, true]);
+}

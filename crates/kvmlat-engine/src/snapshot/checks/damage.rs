@@ -138,6 +138,10 @@ fn lost(checked: &Checked<'_>, is_flight_recording: bool, findings: &mut Finding
         };
         checked.report(finding, Severity::Warning, may_have_lost_its_worst, findings);
     }
+    if trace.meta().unplaced_losses > 0 {
+        let finding = Finding::UnplacedLosses { trace: trace.name(), events: trace.meta().unplaced_losses };
+        checked.report(finding, Severity::Warning, |_| true, findings);
+    }
     if overruns.overwritten_until.is_some() || (events > 0 && all.count == 0) {
         let whole_from_ns =
             overruns.overwritten_until.filter(|&ts| ts < TIME_LIMIT).or(trace.totals.first).unwrap_or(0);

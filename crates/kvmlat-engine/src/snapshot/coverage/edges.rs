@@ -35,11 +35,6 @@ pub(super) fn check(view: &VmView<'_>, subjects: &[Subject<'_>], account: &mut A
     };
     let host_lacks =
         is_hosts.then(|| (beyond_host(Spans::of(run.start, host.start)), beyond_host(Spans::of(host.end, run.end))));
-    if let Some(lacks) = host_lacks
-        && view.options().series().is_some_and(Series::is_hosts)
-    {
-        return lacks;
-    }
     let period = subjects.iter().filter_map(|subject| subject.track.period_ns()).min();
     let slack = period.map_or(host.grace_ns(), |period| period.saturating_mul(SLACK_PERIODS));
     let by_recorder = |name| view.names().label(name).is_recorders();
@@ -86,7 +81,9 @@ pub(super) fn check(view: &VmView<'_>, subjects: &[Subject<'_>], account: &mut A
             0
         }
     };
-    let before_ns = if view.setup.keeps_only_the_end() { 0 } else { judge(start) };
+    // A series of the host needs none of the guest's events. But a guest's trace that ends early can show a hang.
+    let is_start_needed = !view.setup.keeps_only_the_end() && !view.options().series().is_some_and(Series::is_hosts);
+    let before_ns = if is_start_needed { judge(start) } else { 0 };
     let after_ns = judge(end);
 
     // A guest whose vCPU never runs again cannot log that it is late. Only the host can.

@@ -42,10 +42,9 @@ pub(super) fn check(subject: Subject<'_>, run: Run, account: &mut Account<'_>) -
     }
 }
 
-/// The period that a thread owes a tick in. A thread whose sleeps are not regular sleeps as it likes.
+/// The period that a thread owes a tick in. A vCPU owes none.
 pub(super) fn owed_period(subject: Subject<'_>) -> Option<i64> {
-    let is_tester = subject.thread?.candidacy.tester.is_some();
-    subject.track.period_ns().or(if is_tester { subject.track.last_step_ns } else { None })
+    subject.thread?.owed_period()
 }
 
 fn absences(subject: Subject<'_>) -> Spans {

@@ -3,6 +3,7 @@
 use kvmlat_model::report::{GapReason, Series};
 
 use super::account::{Account, Run, Weight};
+use crate::ids::Pid;
 use crate::snapshot::view::VmView;
 use crate::stats::Spans;
 
@@ -20,7 +21,9 @@ pub(super) fn of_stalls(view: &VmView<'_>, run: Run, account: &mut Account<'_>) 
         let rest = left.map(|&left| Spans::of(left.max(run.start), run.end)).unwrap_or_default();
         let tolerated_ns = run.grace_ns().max(RECORDER_STOPS_NS.min((run.end - run.start) / 2));
         // A thread that was chosen although it sleeps may well sleep to the end.
-        if rest.total_ns <= tolerated_ns || view.options().series.is_some() {
+        let has_exited = |&pid: &Pid| view.guest().is_some_and(|guest| guest.kernel.tasks().has_exited(pid));
+        let may_sleep = view.options().series.is_some() && !headline.spinners.pids.iter().all(has_exited);
+        if rest.total_ns <= tolerated_ns || may_sleep {
             return 0;
         }
         let missing_ns = account.add(GapReason::Unmeasured, Weight::Severe, rest, None);
