@@ -128,10 +128,12 @@ fn a_chosen_poll_loop_may_sleep_to_the_end_and_may_not_exit() {
         let events = format!(
             "0 1 50 {ENTRY}
              G 10 0 0 {}
+             {}
              G 300000 0 60 {}
              G 999000 0 0 {}
              999900 1 50 {}",
             switch(IDLE, "R", HOG),
+            out("CPUID", 100, 110),
             switch(HOG, leaves, IDLE),
             switch(IDLE, "R", TESTER),
             exit("HLT"),
