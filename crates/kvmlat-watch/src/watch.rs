@@ -21,6 +21,8 @@ use crate::testers::Testers;
 /// How often the audience hears the figures, and how often they go to the disk.
 const STATUS_PAUSE: Duration = Duration::from_secs(1);
 const SAVE_PAUSE: Duration = Duration::from_secs(2);
+/// On a slow host the pause grows to this many times the cost of a status, so that most of the time goes to the events.
+const PAUSE_PER_COST: u32 = 5;
 /// A VM's events may end this long before the run does. Recordings are given as much.
 const SLACK_NS: i64 = 200_000_000;
 
@@ -77,7 +79,7 @@ pub struct Watch<'a> {
     zero_ns: Option<i64>,
     /// How long the run has lasted by the wall clock.
     elapsed_ns: i64,
-    told_at: Instant,
+    next_status: Instant,
     saved_at: Instant,
     /// Whether the latest attempt to save the figures failed. The user hears of that once.
     is_unsaved: bool,
@@ -106,7 +108,7 @@ impl<'a> Watch<'a> {
             ledger,
             zero_ns: None,
             elapsed_ns: 0,
-            told_at: now,
+            next_status: now + STATUS_PAUSE,
             saved_at: now,
             is_unsaved: false,
         };
@@ -184,10 +186,12 @@ impl<'a> Watch<'a> {
     /// Says that the run has lasted `elapsed_ns`. Now and then that tells and saves the figures.
     pub fn progress(&mut self, elapsed_ns: i64) {
         self.elapsed_ns = elapsed_ns;
-        if self.told_at.elapsed() < STATUS_PAUSE {
+        let began = Instant::now();
+        if began < self.next_status {
             return;
         }
         let status = self.status(elapsed_ns, None);
+        let pause = STATUS_PAUSE.max(began.elapsed() * PAUSE_PER_COST);
         if self.saved_at.elapsed() >= SAVE_PAUSE {
             let saved = self.save(&status, None);
             if let Err(error) = &saved
@@ -200,7 +204,7 @@ impl<'a> Watch<'a> {
             self.is_unsaved = saved.is_err();
         }
         self.ledger.audience.status(status);
-        self.told_at = Instant::now();
+        self.next_status = Instant::now() + pause;
     }
 
     /// Ends the run, and gives its report.
