@@ -13,6 +13,10 @@ const LATENCY: [&str; 9] = ["latency", "latencies", "lat", "lateness", "late", "
 const CLOCK: [&str; 9] = ["time", "timestamp", "ts", "t", "due", "start", "end", "elapsed", "uptime"];
 const INDEX: [&str; 11] = ["index", "i", "n", "no", "number", "id", "seq", "cycle", "cpu", "thread", "pid"];
 const SETTING: [&str; 6] = ["period", "interval", "deadline", "threshold", "budget", "limit"];
+/// The settings that a test also measures, so that their numbers vary.
+const SPACING: [&str; 2] = ["period", "interval"];
+/// Words that make a `time` a delay.
+const RESPONSE: [&str; 4] = ["response", "reaction", "trip", "roundtrip"];
 const TALLY: [&str; 7] = ["count", "counts", "samples", "frequency", "occurrences", "hits", "anzahl"];
 /// The rows that are looked at.
 const FIRST_ROWS: usize = 100;
@@ -27,8 +31,10 @@ struct Column<'a> {
     /// Those of its first rows.
     numbers: Vec<f64>,
     has_unit: bool,
-    /// These two hold for the whole file, where the first rows leave a doubt.
+    /// These three hold for the whole file, where the first rows leave a doubt.
     never_falls: bool,
+    /// Whether it is flat but for a leap or two, as a quiet test is that stops at its first spike.
+    only_leaps: bool,
     is_constant: bool,
 }
 
@@ -60,7 +66,7 @@ impl Column<'_> {
         let (first, last) = (&self.numbers[..quarter], &self.numbers[self.numbers.len() - quarter..]);
         let trends_up =
             self.numbers.len() >= TELLING_ROWS && first.iter().all(|early| last.iter().all(|late| early < late));
-        trends_up || self.never_falls
+        trends_up || (self.never_falls && !self.only_leaps)
     }
 
     fn is_only_a_unit(&self) -> bool {
@@ -76,9 +82,9 @@ impl Column<'_> {
         if !self.has_unit {
             return has(&CLOCK) || has(&INDEX) || has(&SETTING) || (!self.title.is_empty() && self.is_counter());
         }
-        // `period_us` is a setting, and `period_error_us` is none.
-        let is_setting = has(&SETTING) && (self.is_constant || words(self.title).count() <= 2);
-        is_setting || ((has(&CLOCK) || self.is_only_a_unit()) && self.runs_like_a_clock())
+        // `period_us` may vary, and `period_error_us` holds samples.
+        let is_setting = (has(&SETTING) && self.is_constant) || (has(&SPACING) && words(self.title).count() <= 2);
+        is_setting || ((has(&CLOCK) || has(&["deadline"]) || self.is_only_a_unit()) && self.runs_like_a_clock())
     }
 
     /// Where neither a heading nor a unit says what it is, only its rising tells a clock from latencies.
@@ -94,8 +100,8 @@ impl Column<'_> {
 
     /// Whether it is one more run beside a column that is headed as latencies. Loggers put many other times there.
     fn is_further_run(&self) -> bool {
-        let has_other_heading =
-            [&CLOCK[..], &SETTING, &SUMMARY, &MAXIMUM].iter().any(|list| has_word(self.title, list));
+        let has = |list: &[&str]| has_word(self.title, list);
+        let has_other_heading = (has(&CLOCK) && !has(&RESPONSE)) || has(&SETTING) || has(&SUMMARY) || has(&MAXIMUM);
         let is_clock = self.numbers.len() >= TELLING_ROWS && self.runs_like_a_clock();
         self.has_unit && !has_other_heading && !self.is_only_a_unit() && !is_clock
     }
@@ -109,6 +115,15 @@ impl Column<'_> {
 
 fn number(cell: &Cell<'_>) -> Option<f64> {
     cell.value(Decimal::Point).or(cell.value(Decimal::Comma))
+}
+
+/// Whether numbers that never fall rise too seldom and too far for a clock. Even a coarse clock rises by one, or often.
+fn only_leaps(mut numbers: impl Iterator<Item = f64>) -> bool {
+    const MOST_LEAPS: usize = 2;
+    let Some(mut last) = numbers.next() else { return false };
+    let rises = numbers.map(|number| number - std::mem::replace(&mut last, number)).filter(|&rise| rise > 0.0);
+    let rises: Vec<_> = rises.take(MOST_LEAPS + 1).collect();
+    rises.len() <= MOST_LEAPS && rises.iter().any(|&rise| rise > 1.0)
 }
 
 impl<'a> Columns<'a> {
@@ -127,7 +142,8 @@ impl<'a> Columns<'a> {
             let never_falls = numbers.is_sorted() && (!is_flat || all().is_sorted());
             let is_constant =
                 never_falls && numbers.first() == numbers.last() && (!is_flat || all().all(|one| one == numbers[0]));
-            Column { index, title, numbers, has_unit, never_falls, is_constant }
+            let only_leaps = is_flat && never_falls && only_leaps(all());
+            Column { index, title, numbers, has_unit, never_falls, only_leaps, is_constant }
         };
         Self { table, all: (0..width).map(column).collect() }
     }

@@ -42,12 +42,17 @@ pub(super) fn has_word(title: &str, list: &[&str]) -> bool {
 
 pub(super) fn unit_of(title: &str) -> Option<Unit> {
     let units: Vec<Unit> = words(title).filter_map(|word| word.rsplit('/').next()?.parse().ok()).collect();
-    // A factor, as in `latency (10 ns)` or `latency (0.1 us)`, is for the user to resolve.
-    let all: Vec<_> = words(title).collect();
+    // A factor is for the user to resolve. A number before the bracket, as in `load 4 (us)`, is none.
+    let scaled = title.split(['(', '[']).any(has_factor);
+    units.first().copied().filter(|first| !scaled && units.iter().all(|unit| unit == first))
+}
+
+/// Whether a number stands before a unit, as in `10 ns` or `0.1 us`.
+fn has_factor(text: &str) -> bool {
+    let all: Vec<_> = words(text).collect();
     let is_factor = |at: usize| {
         let numbers_a_run = at > 0 && ["cpu", "vcpu", "core", "thread", "run"].contains(&all[at - 1].as_str());
         all[at].parse::<u64>().is_ok() && all[at + 1].parse::<Unit>().is_ok() && !numbers_a_run
     };
-    let scaled = (0..all.len().saturating_sub(1)).any(is_factor);
-    units.first().copied().filter(|first| !scaled && units.iter().all(|unit| unit == first))
+    (0..all.len().saturating_sub(1)).any(is_factor)
 }

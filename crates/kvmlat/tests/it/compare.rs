@@ -172,6 +172,9 @@ fn no_column_of_samples_is_dropped_for_a_word_in_its_heading_or_for_being_sorted
         "wakeup_us,jitter_us",
         "cpu 0 (us),cpu 1 (us)",
         "cpu_0_us,cpu_1_us",
+        "load 4 (us),idle (us)",
+        "deadline_us,fifo_us",
+        "response_time_us,jitter_us",
         "cstate_limit_us,default_us",
     ] {
         let maxima: Vec<_> = runs_of(heading, &late_in_the_first).iter().map(|run| run["max_ns"].clone()).collect();
@@ -199,6 +202,9 @@ fn a_column_that_is_flat_at_first_is_a_run_and_a_loggers_clocks_and_settings_are
     for heading in ["cpu 1 (us),cpu 2 (us)", "idle_us,response_time_us", "idle_us,with_limit_us", "latency_us,irq_us"] {
         assert_eq!(maxima(heading, &flat), [7, 900], "{heading}");
     }
+    let stopped = |n: u32| format!("{},{}", 5 + n % 3, if n == 299 { 900 } else { 2 });
+    assert_eq!(maxima("idle_us,response_time_us", &stopped), [7, 900]);
+    assert_eq!(maxima("deadline_us,woken_us", &|n| format!("{},{}", n * 1_000, 5 + n % 3)), [7]);
     let logged =
         |n: u32| format!("{},{},{},1000,{},{}", n / 250, n % 250 * 4_000_000, n * 1_000, 995 + n % 9, 5 + n % 3);
     assert_eq!(maxima("sec,nsec,wakeup_us,wanted_us,cycle_time_us,latency_us", &logged), [7]);
