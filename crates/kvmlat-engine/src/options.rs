@@ -16,6 +16,8 @@ pub struct Options {
     pub task: Option<String>,
     /// The name of the series to make the headline, in place of the best one that the recording has.
     pub series: Option<String>,
+    /// Whether `series` is set only to match another run. The user still expects all that a report checks by default.
+    pub is_series_matched: bool,
     /// Count only what vCPUs did on these host CPUs, or without a host trace, these guest CPUs.
     /// Empty means all.
     pub cpus: Vec<u32>,
@@ -37,6 +39,11 @@ impl Options {
     /// The series that was asked for, if it is one that a trace can have.
     pub fn series(&self) -> Option<Series> {
         self.series.as_deref()?.parse().ok()
+    }
+
+    /// The series that the user has named, so that no other needs to be checked.
+    pub fn chosen_series(&self) -> Option<Series> {
+        self.series().filter(|_| !self.is_series_matched)
     }
 
     /// Whether `since` or `until` is set.
@@ -63,6 +70,7 @@ impl Default for Options {
             threshold_ns: None,
             task: None,
             series: None,
+            is_series_matched: false,
             cpus: Vec::new(),
             guest: None,
             top: 10,

@@ -71,6 +71,7 @@ impl TraceArgs {
             threshold_ns: self.threshold,
             task: self.task.clone(),
             series: self.series.clone(),
+            is_series_matched: false,
             cpus: self.cpu.clone().map(|list| list.0).unwrap_or_default(),
             guest: self.guest.clone(),
             top: self.top.map_or(top, |top| top as usize),

@@ -13,6 +13,7 @@ mod runs;
 mod status;
 mod terminal;
 mod tracing;
+mod unused_flags;
 mod watched;
 
 use std::process::ExitCode;

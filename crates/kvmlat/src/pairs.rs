@@ -7,17 +7,27 @@ use kvmlat_model::report::Latency;
 
 use crate::runs::RunInput;
 
-/// The run of `source`, by the headline of `other` if it is a trace that has that series and task at all.
-pub fn with_headline_of(source: &RunInput, run: Run, other: Option<&Run>, options: &Options) -> Result<Run> {
-    let Some((other_vm, wanted)) = other.and_then(Run::vm).and_then(|vm| Some((vm, vm.headline()?))) else {
-        return Ok(run);
-    };
-    let Some(own) = run.vm() else { return Ok(run) };
-    let is_overruled = options.series().is_some_and(|series| series != wanted.series);
+/// The run of BASE. If NEW is `saved` and BASE is a trace, it has NEW's headline where it can.
+pub fn base(source: &RunInput, saved: Option<&Run>, options: &Options) -> Result<Run> {
+    let options = Options { is_series_matched: options.series.is_none(), ..options.clone() };
+    with_headline_of(source, source.run(&options)?, saved, &options)
+}
+
+/// `run`, which is a VM of NEW, as it is judged against `base`.
+pub fn new(source: &RunInput, run: Run, base: &Run, options: &Options) -> Result<Run> {
+    let has_chosen_series = |run: &Run| run.vm().is_some_and(|vm| vm.series_chosen);
     // Only the baseline or the command can turn off the check of the stalls.
-    if source.read().is_some() && own.series_chosen && !other_vm.series_chosen && options.series.is_none() {
+    let is_series_matched = options.series.is_none() && !has_chosen_series(base);
+    if is_series_matched && has_chosen_series(&run) {
         return Ok(run.clone().in_place_of(&run));
     }
+    with_headline_of(source, run, Some(base), &Options { is_series_matched, ..options.clone() })
+}
+
+/// The run of `source`, by the headline of `other` if it is a trace that has that series and task at all.
+fn with_headline_of(source: &RunInput, run: Run, other: Option<&Run>, options: &Options) -> Result<Run> {
+    let Some((wanted, own)) = other.and_then(|other| other.vm()?.headline()).zip(run.vm()) else { return Ok(run) };
+    let is_overruled = options.series().is_some_and(|series| series != wanted.series);
     if source.read().is_some() || is_overruled || leads_with(&run, wanted) {
         return Ok(run);
     }
@@ -37,8 +47,7 @@ pub fn with_headline_of(source: &RunInput, run: Run, other: Option<&Run>, option
             Err(error) => return Err(error),
         };
         if leads_with(&again, wanted) {
-            let is_chosen = other_vm.series_chosen || options.series.is_some();
-            return Ok(if is_chosen { again } else { again.in_place_of(&run) });
+            return Ok(if options.is_series_matched { again.in_place_of(&run) } else { again });
         }
     }
     Ok(run)

@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use kvmlat_analysis::Options;
 use kvmlat_compare::logs::{self, Decimal, Log, Run, Unit};
-use kvmlat_host::format_cpu_list;
 use tracedat::input::{Content, Input, is_stdin, open_raw};
 use tracedat::is_text_trace;
 
-use crate::{input, protected, watched};
+use crate::{input, protected, unused_flags, watched};
 
 /// This much of a file is enough to tell what it holds, even if it is compressed.
 const RAW_HEAD_BYTES: u64 = 1 << 20;
@@ -97,7 +96,7 @@ impl<'a> RunInput<'a> {
     fn recognise(path: &'a Path, args: &LogArgs, options: &Options, tables: Tables) -> Result<Self> {
         if let Some(dir) = watched::run_in(&[path]) {
             let mut run = Run::from_report(watched::saved_report(dir, options)?.0);
-            note_unused_flags(&mut run, options);
+            unused_flags::note(&mut run, options);
             return Ok(Self::Read(Box::new(run)));
         }
         if !is_stdin(path) && path.is_dir() {
@@ -141,7 +140,7 @@ impl<'a> RunInput<'a> {
                 for trace in run.report.iter().flat_map(|report| &report.inputs) {
                     protected::add(trace.path.as_ref());
                 }
-                note_unused_flags(&mut run, options);
+                unused_flags::note(&mut run, options);
                 Ok(Self::Read(Box::new(run)))
             }
             // The first event of a trace can follow any amount of other text.
@@ -171,7 +170,7 @@ impl<'a> RunInput<'a> {
             let name = if heading.is_empty() { format!("column {number}") } else { heading };
             told.one_of_several = Some(number);
             let mut run = log.parse(&told).with_context(|| format!("in `{name}`"))?;
-            note_unused_flags(&mut run, options);
+            unused_flags::note(&mut run, options);
             runs.push((name, run));
         }
         Ok(Self::Columns(runs))
@@ -207,41 +206,6 @@ impl<'a> RunInput<'a> {
 /// Whether a text is a trace. A saved report can quote events, and is none.
 fn is_trace(text: &[u8]) -> bool {
     !text.trim_ascii_start().starts_with(b"{") && is_text_trace(text)
-}
-
-/// Says which of `options` a log or a saved report could not follow.
-fn note_unused_flags(run: &mut Run, options: &Options) {
-    let saved_cpus = run.vm().map(|vm| vm.cpus_chosen.clone()).unwrap_or_default();
-    if options.asks_for_a_part() || (!options.cpus.is_empty() && saved_cpus.is_empty()) {
-        run.add_note("--since, --until and --cpu apply only to traces, so all of its figures count".into());
-    }
-    if run.vm().is_some_and(|vm| vm.part_chosen) {
-        run.add_note("it was saved with --since or --until, and covers only a part of its recording".into());
-    }
-    let (saved, wanted) = (format_cpu_list(&saved_cpus), format_cpu_list(&options.cpus));
-    if !saved.is_empty() && options.cpus.iter().any(|cpu| !saved_cpus.contains(cpu)) {
-        run.add_flaw(format!("it measured only --cpu {saved}; save or watch it again with --cpu {wanted}"));
-    } else if !saved.is_empty() && saved != wanted {
-        run.add_note(format!("it measured only --cpu {saved}"));
-    }
-    // The kernel cuts a task's name short, so the report may have only its start.
-    let is_of = |task: &str| {
-        let own = run.vm().and_then(|vm| vm.headline()?.task.as_deref());
-        own.is_some_and(|own| own == task || (own.len() == 15 && task.starts_with(own)))
-    };
-    if let Some(task) = options.task.as_deref()
-        && run.report.is_some()
-        && !is_of(task)
-    {
-        let series = run.series.as_deref().unwrap_or("no series");
-        run.add_flaw(format!("the report was saved for {series}; save it again with --task {task}"));
-    }
-    if let Some(saved) = run.vm().and_then(|vm| vm.headline()).map(|headline| headline.series.as_str())
-        && let Some(wanted) = options.series.as_deref()
-        && saved != wanted
-    {
-        run.add_flaw(format!("the report was saved for the {saved} series; save it again with --series {wanted}"));
-    }
 }
 
 /// Fails if several runs are to come from stdin, which holds one.

@@ -8,7 +8,7 @@ use crate::recording::{Recording, host_beside};
 
 pub(super) fn check(recording: &Recording, options: &Options, record: &RecordCommand, findings: &mut Findings) {
     // A guest that was recorded must be there, unless the user asks for what the host shows alone.
-    let is_needed = !options.series().is_some_and(Series::is_hosts);
+    let is_needed = !options.chosen_series().is_some_and(Series::is_hosts);
     let severity = if is_needed { Severity::Severe } else { Severity::Warning };
     for guest in recording.missing_guests() {
         let finding = Finding::GuestMissing { name: guest.name.clone(), why: guest.why.clone(), is_needed };
@@ -27,7 +27,7 @@ pub(super) fn check(recording: &Recording, options: &Options, record: &RecordCom
             None => HostBeside::NeverRecorded,
         };
         // Without the host's file a gate misses the stalls, which only a chosen series makes it leave out.
-        let is_lost = recording.is_meant_whole && host == HostBeside::Elsewhere && options.series.is_none();
+        let is_lost = recording.is_meant_whole && host == HostBeside::Elsewhere && options.chosen_series().is_none();
         let severity = if is_lost { Severity::Severe } else { Severity::Warning };
         findings.add(severity, Finding::NoHostTrace { host, record: record.clone() });
     }

@@ -29,7 +29,7 @@ pub(super) fn merge(setup: &Setup, inputs: &[Input], manifest: &Manifest, vms: &
     // The totals are of all measured CPUs together.
     let selects_all = options.cpus.is_empty() || manifest.cpus.iter().all(|cpu| options.cpus.contains(cpu));
     // A recorder that watched one series has not counted the stalls that a report judges by default.
-    let is_narrower = manifest.has_flag("--series") && options.series.is_none();
+    let is_narrower = manifest.has_flag("--series") && options.chosen_series().is_none();
     let totals = if selects_all && !is_narrower { manifest.totals.as_deref().unwrap_or_default() } else { &[] };
     let is_recorded = |vm: &Vm| manifest.guest.as_ref().is_some_and(|guest| guest.name == vm.name);
     let is_by_default = options.task.is_none() && !manifest.has_flag("--task");

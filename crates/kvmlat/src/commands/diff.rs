@@ -86,7 +86,7 @@ pub fn run(args: Args) -> Result<Status> {
     if saved.and_then(Run::vm).is_some_and(|vm| vm.verdict.is_empty()) {
         terminal::warn("NEW is a saved baseline and BASE is a recording; if that is a mistake, put the baseline first");
     }
-    let base = pairs::with_headline_of(&base, base.run(&options)?, saved, &options)?;
+    let base = pairs::base(&base, saved, &options)?;
     options.threshold_ns = options.threshold_ns.or(Some(diff::threshold(&base)));
 
     let mut judged = Vec::new();
@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<Status> {
     let paired = pairs::of(base, &whole_new);
     let pairing_notes = pairs::notes(&paired, &whole_new);
     for (base, run) in paired {
-        let new = pairs::with_headline_of(&new, run, Some(&base), &options)?;
+        let new = pairs::new(&new, run, &base, &options)?;
         judged.push((diff::diff(&base, &new, options.threshold_ns, &budget), base, new));
     }
     // The result is that of the VM that came out worst, and it tells of the others.

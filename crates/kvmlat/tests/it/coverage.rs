@@ -148,12 +148,23 @@ fn a_saved_new_run_keeps_its_stalls_and_says_that_it_is_a_part() {
     let dir = tempfile::tempdir().unwrap();
     let save = |name: &str, flags: &str| {
         let path = dir.path().join(name);
-        let flags = format!("{flags} --format baseline -o {}", path.display());
+        let format = if flags.contains("--format") { "" } else { "--format baseline" };
+        let flags = format!("{flags} {format} -o {}", path.display());
         assert_gate("report", &[&case("ept-storm/trace.txt.gz")], &flags, 0, "");
         path
     };
     let usual = save("usual.json", "");
-    assert_gate("diff", &[&usual, &save("entry.json", "--series entry")], "--max-latency 50us", 1, "5.40 ms");
+    let entry = save("entry.json", "--series entry");
+    for base in [&usual, &case("ept-storm/trace.txt.gz")] {
+        assert_gate("diff", &[base, &entry], "--max-latency 50us", 1, "5.40 ms");
+    }
+    assert_gate(
+        "compare",
+        &[&save("whole.json", "--format json")],
+        "--cpu 63 --max-latency 1s",
+        3,
+        "no vCPU ran on CPU 63",
+    );
     let (_, said) = run("diff", &[&usual, &save("part.json", "--since 1ms")], "");
     assert!(said.contains("covers only a part of its recording"), "{said}");
 }

@@ -171,6 +171,26 @@ fn a_damaged_recording_passes_no_gate_as_a_directory_or_as_an_archive() {
 }
 
 #[test]
+fn diff_misses_the_hosts_file_also_where_it_follows_the_series_of_its_baseline() {
+    let place = tempfile::tempdir().unwrap();
+    let (run, baseline) = (place.path().join("run"), place.path().join("baseline.json"));
+    fs::create_dir(&run).unwrap();
+    for file in
+        fs::read_dir(repo("traces/intel-quiet")).unwrap().flatten().filter(|file| file.file_name() != "trace.dat")
+    {
+        fs::copy(file.path(), run.join(file.file_name())).unwrap();
+    }
+    // As if no tester had run when the baseline was made.
+    let mut saved = json(&["report", repo("traces/intel-quiet").to_str().unwrap(), "--series", "irq"], &[]);
+    saved["vms"][0]["series_chosen"] = false.into();
+    fs::write(&baseline, saved.to_string()).unwrap();
+    let gate =
+        |run: &std::path::Path| kvmlat().arg("diff").args([&baseline, run]).args(["--max-latency", "1ms"]).assert();
+    gate(&repo("traces/intel-quiet")).code(0);
+    gate(&run).code(3);
+}
+
+#[test]
 fn a_loss_that_perf_counts_only_at_the_end_spoils_every_part_of_the_trace() {
     const LOST_SAMPLES: u32 = 13;
     let mut bytes = Vec::new();
