@@ -238,7 +238,7 @@ impl Kernel {
                 match state {
                     _ if self.role != Role::Guest || !prev.pid.is_task() => {}
                     Leaves::Asleep => self.tasks.fall_asleep(prev.pid, ts),
-                    Leaves::Dead => self.tasks.exit(prev.pid),
+                    Leaves::Dead => self.tasks.exit(prev.pid, ts),
                     _ => {}
                 }
             }

@@ -30,7 +30,7 @@ struct TaskRecord {
     switches: u64,
     suspended: Suspended,
     is_real_time: bool,
-    has_exited: bool,
+    exited_at: Option<i64>,
     asleep_since: Option<i64>,
     sleeps: u64,
     asleep_ns: i64,
@@ -84,20 +84,20 @@ impl Tasks {
         self.record(pid).asleep_since = Some(ts);
     }
 
-    pub(super) fn exit(&mut self, pid: Pid) {
-        self.record(pid).has_exited = true;
+    pub(super) fn exit(&mut self, pid: Pid, ts: i64) {
+        self.record(pid).exited_at = Some(ts);
     }
 
-    /// Whether the latest task of a guest with this id has exited.
-    pub fn has_exited(&self, pid: Pid) -> bool {
-        self.0.get(&pid).is_some_and(|task| task.has_exited)
+    /// When the one of a guest's `pids` that ran longest has exited, if it has.
+    pub fn exit_of_busiest(&self, pids: &[Pid]) -> Option<i64> {
+        pids.iter().filter_map(|pid| self.0.get(pid)).max_by_key(|task| task.total_ns)?.exited_at
     }
 
     /// Gives what the task goes on with. `is_counted` says whether the user has asked about this instant.
     pub(super) fn switch_in(&mut self, task: Task, ts: i64, is_counted: bool) -> Suspended {
         let record = self.record(task.pid);
         record.name = task.name;
-        record.has_exited = false;
+        record.exited_at = None;
         record.switches += u64::from(is_counted);
         if let Some(since) = record.asleep_since.take() {
             record.sleeps += 1;

@@ -124,17 +124,20 @@ fn a_stall_names_the_instruction_at_which_the_guest_left() {
 
 #[test]
 fn a_chosen_poll_loop_may_sleep_to_the_end_and_may_not_exit() {
+    const MAIN_THREAD: (&str, i32, i32) = ("hog", 61, 0);
     let has_gap = |leaves: &str| {
         let events = format!(
             "0 1 50 {ENTRY}
              G 10 0 0 {}
              {}
              G 300000 0 60 {}
+             G 300010 0 61 {}
              G 999000 0 0 {}
              999900 1 50 {}",
             switch(IDLE, "R", HOG),
             out("CPUID", 100, 110),
-            switch(HOG, leaves, IDLE),
+            switch(HOG, leaves, MAIN_THREAD),
+            switch(MAIN_THREAD, "S", IDLE),
             switch(IDLE, "R", TESTER),
             exit("HLT"),
         );

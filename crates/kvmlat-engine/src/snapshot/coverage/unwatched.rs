@@ -3,7 +3,6 @@
 use kvmlat_model::report::{GapReason, Series};
 
 use super::account::{Account, Run, Weight};
-use crate::ids::Pid;
 use crate::snapshot::view::VmView;
 use crate::stats::Spans;
 
@@ -21,8 +20,8 @@ pub(super) fn of_stalls(view: &VmView<'_>, run: Run, account: &mut Account<'_>) 
         let rest = left.map(|&left| Spans::of(left.max(run.start), run.end)).unwrap_or_default();
         let tolerated_ns = run.grace_ns().max(RECORDER_STOPS_NS.min((run.end - run.start) / 2));
         // A thread that was chosen although it sleeps may well sleep to the end.
-        let has_exited = |&pid: &Pid| view.guest().is_some_and(|guest| guest.kernel.tasks().has_exited(pid));
-        let may_sleep = view.options().series.is_some() && !headline.spinners.pids.iter().all(has_exited);
+        let exit = view.guest().and_then(|guest| guest.kernel.tasks().exit_of_busiest(&headline.spinners.pids));
+        let may_sleep = view.options().series.is_some() && exit.is_none_or(|exit| exit >= run.end);
         if rest.total_ns <= tolerated_ns || may_sleep {
             return 0;
         }
