@@ -101,11 +101,11 @@ impl Writer {
     }
 
     /// The user may have moved the spike away already. If they have put a file into its directory, all of that stays.
-    pub fn remove_spike(&self, name: &str) {
+    pub fn remove_spike(&self, name: &str, own_files: &[String]) {
         let (path, partial) = (self.dir.join(SPIKES_DIR).join(name), self.dir.join(PARTIAL_SPIKE));
-        let is_ours = |name: &str| name == SPIKE_FILE || (name.starts_with("trace") && name.ends_with(".dat"));
+        let is_ours = |entry: fs::DirEntry| own_files.iter().any(|own| entry.file_name() == own.as_str());
         let mut entries = fs::read_dir(&path).into_iter().flatten().flatten();
-        if entries.all(|entry| is_ours(&entry.file_name().to_string_lossy())) && fs::rename(path, &partial).is_ok() {
+        if entries.all(is_ours) && fs::rename(path, &partial).is_ok() {
             let _ = fs::remove_dir_all(partial);
         }
     }
@@ -147,11 +147,12 @@ mod tests {
     fn a_spike_that_holds_a_file_of_the_user_is_not_removed() {
         let dir = tempfile::tempdir().unwrap();
         let writer = Writer::new(dir.path(), LEAST_KEEP, Choices::of(&Default::default())).unwrap();
-        let files = ["trace.dat", "trace-rt.dat", SPIKE_FILE].map(|name| (name.to_owned(), vec![0]));
+        let names = ["trace.dat", "trace-rt.dat", SPIKE_FILE].map(String::from);
+        let files = names.clone().map(|name| (name, vec![0]));
         let [plain, noted] = ["plain", "noted"].map(|name| writer.add_spike(name, &files).unwrap());
-        fs::write(noted.join("notes.txt"), "look at this").unwrap();
-        writer.remove_spike("plain");
-        writer.remove_spike("noted");
+        fs::write(noted.join("trace-filtered.dat"), "look at this").unwrap();
+        writer.remove_spike("plain", &names);
+        writer.remove_spike("noted", &names);
         assert_eq!((plain.exists(), fs::read_dir(noted).unwrap().count()), (false, 4));
     }
 }

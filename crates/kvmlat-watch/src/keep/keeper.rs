@@ -49,6 +49,7 @@ impl Keeper {
             first_of: if self.shelf.has_first_of(&notice.vm, &cause) { None } else { Some(cause) },
             bytes: self.usual_bytes.min(writer.room()),
             name: String::new(),
+            files: Vec::new(),
         };
         if self.shelf.displaced_by(&entry, writer.room()).is_none() {
             return Ok(None);
@@ -63,7 +64,7 @@ impl Keeper {
         self.usual_bytes = entry.bytes;
         let Some(displaced) = self.shelf.displaced_by(&entry, writer.room()) else { return Ok(None) };
         for gone in displaced.into_iter().filter_map(|number| self.shelf.remove(number)) {
-            writer.remove_spike(&gone.name);
+            writer.remove_spike(&gone.name, &gone.files);
         }
         entry.name = format!(
             "{:06}-{}-{}us-{}",
@@ -73,6 +74,7 @@ impl Keeper {
             safe_name(&lasting_name(largest))
         );
         let path = writer.add_spike(&entry.name, &files)?;
+        entry.files = files.into_iter().map(|(name, _)| name).collect();
         self.shelf.insert(entry);
         Ok(Some(path))
     }

@@ -26,6 +26,8 @@ pub struct Entry {
     pub bytes: u64,
     /// The name of its directory.
     pub name: String,
+    /// The files that the watch has written there.
+    pub files: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -125,7 +127,8 @@ mod tests {
         for (number, (kind, name, latency_ns)) in (0..).zip(spikes) {
             let cause = Part { kind, name: Label::Kernel(name.clone()), ..Part::default() }.identity().lasting();
             let first_of = Some(cause).filter(|cause| !shelf.has_first_of("vm", cause));
-            let entry = Entry { number, vm: "vm".into(), latency_ns, kind, first_of, bytes: 1, name };
+            let entry =
+                Entry { number, vm: "vm".into(), latency_ns, kind, first_of, bytes: 1, name, files: Vec::new() };
             let Some(displaced) = shelf.displaced_by(&entry, room) else { continue };
             for number in displaced {
                 shelf.remove(number);
