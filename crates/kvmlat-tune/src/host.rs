@@ -14,11 +14,10 @@ use crate::edit::{Edit, Thread};
 
 /// Fields of a thread's `stat`, numbered as in proc(5).
 const STARTED: usize = 22;
-const LAST_CPU: usize = 39;
 const PRIORITY: usize = 40;
 const POLICY: usize = 41;
 
-/// An interrupt moves when it next fires, and a sleeping thread when it next wakes. One that makes spikes does so soon.
+/// An interrupt moves when it next fires. One that makes spikes does so soon.
 const MOVING_TIME: Duration = Duration::from_secs(1);
 
 /// This machine, or an imitation of it.
@@ -84,34 +83,21 @@ impl Host {
         Ok(present)
     }
 
-    /// For the CPUs of an interrupt or a thread: `edit` with only the CPUs on which that runs now.
+    /// For the CPUs of an interrupt: `edit` with only the CPUs on which that fires now.
     pub(crate) fn present_place(&self, edit: &Edit) -> Option<Edit> {
-        let cpus = self.present_cpus(edit)?;
-        match edit {
-            Edit::File { path, .. } => Some(Edit::File { path: path.clone(), value: format_cpu_list(&cpus) }),
-            _ => Some(Edit::Affinity { thread: edit.thread()?.clone(), cpus }),
-        }
+        let Edit::File { path, .. } = edit else { return None };
+        let effective = format!("{}effective_affinity_list", path.strip_suffix("smp_affinity_list")?);
+        let cpus = parse_cpu_list(fs::read_to_string(self.path(&effective)).ok()?.trim()).ok()?;
+        (!cpus.is_empty()).then(|| Edit::File { path: path.clone(), value: format_cpu_list(&cpus) })
     }
 
-    /// Gives what `place` is about a moment to get there.
+    /// Gives the interrupt of `place` a moment to get there.
     pub(crate) fn await_place(&self, place: &Edit) {
         let deadline = Instant::now() + MOVING_TIME;
         let is_elsewhere = || self.present_place(place).is_some_and(|present| present != *place);
         while self.imitation.is_none() && is_elsewhere() && Instant::now() < deadline {
             std::thread::sleep(MOVING_TIME / 50);
         }
-    }
-
-    fn present_cpus(&self, edit: &Edit) -> Option<Vec<u32>> {
-        let cpus = match edit {
-            Edit::File { path, .. } => {
-                let effective = format!("{}effective_affinity_list", path.strip_suffix("smp_affinity_list")?);
-                parse_cpu_list(fs::read_to_string(self.path(&effective)).ok()?.trim()).ok()?
-            }
-            Edit::Affinity { thread, .. } => vec![self.stat(thread.pid, thread.tid, LAST_CPU)?.try_into().ok()?],
-            _ => return None,
-        };
-        (!cpus.is_empty()).then_some(cpus)
     }
 
     pub(crate) fn apply(&self, edit: &Edit) -> Result<()> {

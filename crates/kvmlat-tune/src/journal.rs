@@ -20,9 +20,9 @@ const LOCK: &str = "/run/kvmlat-tune.lock";
 struct Contents {
     /// The oldest first.
     old_values: Vec<Edit>,
-    /// Where interrupts and threads ran before they were first moved. Their old CPUs alone would not bring them back,
-    /// because the kernel leaves them on a CPU that is still allowed.
-    #[serde(default)]
+    /// Where interrupts fired before they were first moved. Their old CPUs alone would not bring them back, because
+    /// the kernel leaves them on a CPU that is still allowed. A thread is never led back like this: whatever it
+    /// started meanwhile would inherit that one CPU.
     old_places: Vec<Edit>,
     /// How many of them belong to changes that were kept on purpose.
     kept: usize,

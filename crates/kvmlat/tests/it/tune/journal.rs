@@ -28,7 +28,7 @@ fn a_value_between_two_changes_is_never_put_back_over_the_original() {
 }
 
 #[test]
-fn a_thread_goes_back_to_its_cpu_before_it_gets_its_other_cpus_back() {
+fn a_restored_thread_is_never_pinned_because_its_children_would_stay_so() {
     let root = tempfile::tempdir().unwrap();
     add_kworkers(root.path());
     super::threads::write_thread(root.path(), [9, 9], 5, "hog", "0-2");
@@ -39,5 +39,25 @@ fn a_thread_goes_back_to_its_cpu_before_it_gets_its_other_cpus_back() {
     let stat = root.path().join("proc/9/task/9/stat");
     fs::write(&stat, fs::read_to_string(&stat).unwrap().replace(" 1 99 1", " 0 99 1")).unwrap();
     journal.restore().unwrap();
-    assert_eq!(fs::read_to_string(root.path().join("bin/taskset.log")).unwrap(), "-pc 0 9\n-pc 1 9\n-pc 0-2 9\n");
+    assert_eq!(fs::read_to_string(root.path().join("bin/taskset.log")).unwrap(), "-pc 0 9\n-pc 0-2 9\n");
+}
+
+#[test]
+fn the_journal_keeps_the_cpu_on_which_an_interrupt_fired() {
+    let root = tempfile::tempdir().unwrap();
+    add_kworkers(root.path());
+    let irq = root.path().join("proc/irq/30");
+    fs::create_dir_all(&irq).unwrap();
+    fs::write(irq.join("smp_affinity_list"), "0-2\n").unwrap();
+    fs::write(irq.join("effective_affinity_list"), "1\n").unwrap();
+    let host = Host::new(Some(root.path()));
+    let cpus = |list: &str| Edit::File { path: "/proc/irq/30/smp_affinity_list".into(), value: list.into() };
+    let mut journal = Journal::begin(&host).unwrap();
+    journal.change(&cpus("0")).unwrap();
+    let saved: serde_json::Value =
+        serde_json::from_slice(&fs::read(root.path().join("run/kvmlat-tune.json")).unwrap()).unwrap();
+    assert_eq!(saved["old_places"], serde_json::json!([cpus("1")]));
+    fs::write(irq.join("effective_affinity_list"), "0\n").unwrap();
+    journal.restore().unwrap();
+    assert_eq!(fs::read_to_string(irq.join("smp_affinity_list")).unwrap(), "0-2\n");
 }
