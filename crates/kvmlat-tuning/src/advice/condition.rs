@@ -102,6 +102,10 @@ pub fn is_several(case: &Case) -> Option<State> {
     only_if(case.is_several())
 }
 
+pub fn several_may_be_moved(case: &Case) -> Option<State> {
+    only_if(case.is_several() && aims::in_place_of_move(case).is_none())
+}
+
 pub fn apic_not_virtualised(case: &Case) -> Option<State> {
     only_if(patterns::lacks_apic_virtualisation(case))
 }

@@ -327,6 +327,17 @@ fn a_task_that_is_several_gets_no_id() {
     assert!(advice.evidence.contains("At least 2 tasks"));
     assert!(advice.change.starts_with("(a) Start job under `taskset -c 0`"), "{}", advice.change);
     assert!(advice.cost.unwrap().contains("other CPUs. (b) Isolation needs a reboot"));
+
+    let unmovable = Task {
+        pid: 99,
+        tid: 99,
+        name: "job".into(),
+        policy: Policy::Deadline,
+        allowed_cpus: vec![4],
+        ..Task::default()
+    };
+    let change = advise(&vm, None, Some(&Snapshot { tasks: Some(vec![unmovable]), ..host(&[]) })).remove(0).change;
+    assert!(change.contains("start it in a cpuset") && !change.contains("under `taskset"), "{change}");
 }
 
 #[test]

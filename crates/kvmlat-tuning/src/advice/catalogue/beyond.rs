@@ -35,7 +35,7 @@ pub const ENTRIES: &[Entry] = &[
             )
             .removes_cause()
             .costs("That task then has to wait."),
-            remedy("In the guest, give each task named {name} a lower priority than the measured thread.")
+            remedy("In the guest, give every task of that name ({name}) a lower priority than the measured thread.")
                 .removes_cause()
                 .when(Condition::Test(condition::is_several)),
             remedy("If its priority is lower already, it was not preemptible: use a PREEMPT_RT guest kernel.")

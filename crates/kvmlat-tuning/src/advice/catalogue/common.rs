@@ -38,8 +38,9 @@ pub const STOP_BURST: Remedy = remedy(
 .when(Condition::Test(condition::is_burst))
 .named("stop-burst");
 
-pub const FIND_SENDER: Remedy = remedy("To learn who asks for it, run `{record} --events full`.")
-    .when(Condition::Test(condition::lacks_sender))
-    .named("find-sender");
+pub const FIND_SENDER: Remedy =
+    remedy("To learn who asks for it, run `{record}`. If that names no sender, add `--events full`.")
+        .when(Condition::Test(condition::lacks_sender))
+        .named("find-sender");
 
 pub const RECORD_MORE: Remedy = remedy("To see what ran, use `{record} --events full`.").named("record-more");

@@ -250,8 +250,10 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HostTask, Kernel("kvm-pit*"), Any), Sign(HostIrq, Any, Kernel("pit_timer_fn"))],
         remedies: &[
             APIC_TIMER,
-            remedy("Or pin the kernel thread kvm-pit to an idle CPU, at a real-time priority.")
-                .costs("It is not a thread of QEMU, so repeat this at each start of the VM."),
+            remedy(
+                "If the guest needs the PIT, pin the kernel thread kvm-pit to an idle CPU, at a real-time priority.",
+            )
+            .costs("It is not a thread of QEMU, so repeat this at each start of the VM."),
         ],
         ..ENTRY
     },
@@ -261,7 +263,9 @@ pub const ENTRIES: &[Entry] = &[
         signs: &[Sign(HostTask, Terms(&[Term::TimerThread]), Any)],
         remedies: &[
             APIC_TIMER,
-            remedy("Or give the VMM's main thread a CPU of its own, apart from the vCPUs: `<emulatorpin>` in libvirt."),
+            remedy(
+                "If the guest needs this timer, give the VMM's main thread a CPU of its own: `<emulatorpin>` in libvirt.",
+            ),
         ],
         ..ENTRY
     },

@@ -151,8 +151,7 @@ pub const ENTRIES: &[Entry] = &[
             OTHER_DEVICE,
             remedy("This is not a memory fault. The guest's /proc/iomem names the device at the address.")
                 .when(Condition::Detail(AnyAddress)),
-            remedy("This is not a memory fault. To get the address, use `{record} --events full`.")
-                .when(Condition::Detail(Missing)),
+            remedy("This is not a memory fault. To get the address, use `{record}`.").when(Condition::Detail(Missing)),
         ],
         check: "Record kvm:kvm_mmio, which gives the address.",
         ..ENTRY

@@ -196,7 +196,7 @@ pub const ENTRIES: &[Entry] = &[
                 .removes_cause()
                 .when(Condition::Test(condition::has_sender)),
             remedy(
-                "No affinity stops these interrupts, so find the sender: `{record} --events full` \
+                "No affinity stops these interrupts, so find the sender: `{record}` \
                  names it and the function from Linux 6.5.",
             )
             .when(Condition::Test(condition::lacks_sender)),

@@ -35,7 +35,7 @@ pub const RECORDER: Entry = Entry {
         Sign(HostIrq, Any, Kernel("rb_wake_up_waiters")),
     ],
     remedies: &[remedy(
-        "kvmlat causes this delay, and it ends with the recording. To reduce it, record with `--events minimal`, and \
+        "The recording causes this delay, which ends with it. To reduce it, record with `--events minimal`, and \
          keep \
          trace-cmd and its agent off the measured CPUs with `taskset`.",
     )
@@ -243,7 +243,7 @@ pub const ENTRIES: &[Entry] = &[
             remedy("Start {name} under `taskset -c {others}`, or move whatever starts it off {here}.")
                 .removes_cause()
                 .costs("It then competes for the other CPUs.")
-                .when(Condition::Test(condition::is_several)),
+                .when(Condition::Test(condition::several_may_be_moved)),
             RAISE_VCPU,
             remedy(
                 "If it must stay there, let the vCPU run first. {first}Give it a lower priority: `chrt -o -p 0 \
