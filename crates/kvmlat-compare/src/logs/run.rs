@@ -266,6 +266,10 @@ impl Run {
             vm.series_chosen = false;
         }
         let mut run = self.with_report(*report);
+        // Another series does not make up for what is missing from its own.
+        if run.flaws.is_empty() {
+            run.flaws.clone_from(&own.flaws);
+        }
         let Some(usual) = own.vm().and_then(Vm::headline) else { return run };
         if run.measures != own.measures {
             let worst = [run.worst_beside, own.worst_beside, Some((usual.series, usual.max_ns))];

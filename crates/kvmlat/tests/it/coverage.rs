@@ -232,6 +232,13 @@ fn timers_that_were_never_seen_to_expire_are_severe() {
         "389 timers were armed and never seen to expire",
     );
     assert_gate("report", &[&shared("lab/nohz-guest")], "--max-latency 400ms", 1, "the worst stall is 655.4 ms");
+
+    // They also count where `diff` follows a baseline that had no tester.
+    let mut by_irq = crate::support::report(&shared("lab/nohz-guest"), &["--series", "irq"]);
+    by_irq["vms"][0]["series_chosen"] = false.into();
+    let baseline = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&baseline, by_irq.to_string()).unwrap();
+    assert_gate("diff", &[baseline.path(), &shared("lab/nohz-guest")], "", 3, "NEW: 389 timers were armed");
 }
 
 #[test]

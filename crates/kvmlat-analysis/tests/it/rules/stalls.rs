@@ -91,6 +91,8 @@ fn stalls_that_lead_for_want_of_ticks_do_not_vouch_for_halts() {
     let coverage = |series| analyse_by(&events, series, "").vms[0].coverage.clone().unwrap();
     assert_eq!((coverage("").could_hide_ns, coverage("").gaps[0].reason), (800_000, GapReason::Halted));
     assert_eq!(coverage("stall").could_hide_ns, 0);
+    let matched = Options { series: Some("stall".into()), is_series_matched: true, ..Options::default() };
+    assert_eq!(analyse_with(&events, &matched).vms[0].coverage.as_ref().unwrap().could_hide_ns, 800_000);
 }
 
 #[test]
@@ -125,7 +127,7 @@ fn a_stall_names_the_instruction_at_which_the_guest_left() {
 #[test]
 fn a_chosen_poll_loop_may_sleep_to_the_end_and_may_not_exit() {
     const MAIN_THREAD: (&str, i32, i32) = ("hog", 61, 0);
-    let has_gap = |leaves: &str| {
+    let has_gap = |leaves: &str, is_series_matched| {
         let events = format!(
             "0 1 50 {ENTRY}
              G 10 0 0 {}
@@ -141,9 +143,11 @@ fn a_chosen_poll_loop_may_sleep_to_the_end_and_may_not_exit() {
             switch(IDLE, "R", TESTER),
             exit("HLT"),
         );
-        let report = analyse_by(&events, "stall", "hog");
+        let (series, task) = (Some("stall".into()), Some("hog".into()));
+        let report = analyse_with(&events, &Options { series, task, is_series_matched, ..Options::default() });
         let gaps = &report.vms[0].coverage.as_ref().unwrap().gaps;
         gaps.iter().any(|gap| gap.reason == kvmlat_model::report::GapReason::Unmeasured && gap.severe)
     };
-    assert_eq!([has_gap("S"), has_gap("X")], [false, true]);
+    assert_eq!([has_gap("S", false), has_gap("X", false)], [false, true]);
+    assert!(has_gap("S", true), "a loop that leads only to match a baseline may not sleep");
 }

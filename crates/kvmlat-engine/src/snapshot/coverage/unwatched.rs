@@ -21,7 +21,7 @@ pub(super) fn of_stalls(view: &VmView<'_>, run: Run, account: &mut Account<'_>) 
         let tolerated_ns = run.grace_ns().max(RECORDER_STOPS_NS.min((run.end - run.start) / 2));
         // A thread that was chosen although it sleeps may well sleep to the end.
         let exit = view.guest().and_then(|guest| guest.kernel.tasks().exit_of_busiest(&headline.spinners.pids));
-        let may_sleep = view.options().series.is_some() && exit.is_none_or(|exit| exit >= run.end);
+        let may_sleep = view.options().chosen_series().is_some() && exit.is_none_or(|exit| exit >= run.end);
         if rest.total_ns <= tolerated_ns || may_sleep {
             return 0;
         }
@@ -31,7 +31,7 @@ pub(super) fn of_stalls(view: &VmView<'_>, run: Run, account: &mut Account<'_>) 
         return missing_ns;
     }
     // A stall begins when the vCPU is woken. With no deadline in the trace, that may have been too late.
-    if view.options().series.is_none() {
+    if view.options().chosen_series().is_none() {
         account.add(GapReason::Halted, Weight::Bounded, view.totals.halts.values().copied().collect(), None);
     }
     0
