@@ -27,5 +27,5 @@ pub use analysis::Analysis;
 pub use at::{Around, Found, Instant, Marker, When};
 pub use conclude::pronounce;
 pub use error::Error;
-pub use kvmlat_engine::{Moment, Options};
+pub use kvmlat_engine::{Moment, Options, is_task};
 pub use recording::Recording;

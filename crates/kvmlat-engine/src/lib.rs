@@ -47,7 +47,7 @@ mod totals;
 mod traced;
 
 pub use calibrate::{Calibration, Lookout, Seen};
-pub use decode::{Batch, BatchDecoder};
+pub use decode::{Batch, BatchDecoder, is_task};
 pub use engine::Engine;
 pub use headers::Headers;
 pub use interval::Interval;

@@ -74,9 +74,9 @@ pub fn of(base: Run, new: &Run) -> Vec<(Run, Run)> {
     let are_as_many = bases.len() == news.iter().filter(|run| run.count.is_some()).count();
     let counterpart = |place: usize, base: &Run| {
         let Some(vm) = base.vm() else { return news.clone() };
-        // A VM without a name is called after a thread id, which differs from boot to boot.
-        let is_unnamed = |run: &&Run| run.vm().is_none_or(|vm| vm.name.starts_with("vm-"));
-        let by_place = news.get(place).filter(|new| is_alone || (are_as_many && is_unnamed(&base) && is_unnamed(new)));
+        let by_place = news
+            .get(place)
+            .filter(|new| is_alone || (are_as_many && given_name(base).is_none() && given_name(new).is_none()));
         let found = named(new, &vm.name).or_else(|| by_place.cloned());
         vec![found.unwrap_or_else(|| without(new, &vm.name))]
     };
@@ -90,10 +90,9 @@ pub fn of(base: Run, new: &Run) -> Vec<(Run, Run)> {
 /// What a reader should know of how `pairs` were made from the VMs of `new`.
 pub fn notes(pairs: &[(Run, Run)], new: &Run) -> Vec<String> {
     let name = |run: &Run| run.vm().map(|vm| vm.name.clone());
-    let is_named = |name: &String| !name.starts_with("vm-");
     let mut notes = Vec::new();
     for (base, new) in pairs.iter().filter(|(_, new)| new.flaws.is_empty()) {
-        if let Some((base, new)) = name(base).filter(is_named).zip(name(new).filter(is_named))
+        if let Some((base, new)) = given_name(base).zip(given_name(new))
             && base != new
         {
             notes.push(format!("BASE is of the VM {base}, and NEW is of {new}"));
@@ -104,6 +103,11 @@ pub fn notes(pairs: &[(Run, Run)], new: &Run) -> Vec<String> {
         notes.push(format!("NEW also has the VM {vm}, which BASE lacks, so it was not judged"));
     }
     notes
+}
+
+/// A VM without a name is called after a thread id, which differs from boot to boot.
+fn given_name(run: &Run) -> Option<&str> {
+    run.vm().map(|vm| vm.name.as_str()).filter(|name| !name.starts_with("vm-"))
 }
 
 fn named(run: &Run, name: &str) -> Option<Run> {

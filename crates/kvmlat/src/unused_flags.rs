@@ -2,13 +2,10 @@
 //!
 //! A run that has measured more than was asked for gets a note. One that has measured something else passes no gate.
 
-use kvmlat_analysis::Options;
+use kvmlat_analysis::{Options, is_task};
 use kvmlat_compare::logs::Run;
 use kvmlat_host::format_cpu_list;
 use kvmlat_model::report::{Latency, Vm};
-
-/// The kernel cuts a task's name to this many bytes.
-const TASK_NAME_BYTES: usize = 15;
 
 /// Says in `run` which of `options` it could not follow.
 pub fn note(run: &mut Run, options: &Options) {
@@ -48,9 +45,7 @@ fn lacking_cpus(judged: &[&Vm], saved: &[u32], wanted: &[u32]) -> Option<String>
 
 /// The first VM must lead with `task`. Another VM may lack that task, but may not put anything before it.
 fn other_task(judged: &[&Vm], task: &str) -> Option<String> {
-    let is_wanted = |row: &Latency| {
-        row.task.as_deref().is_some_and(|own| own == task || (own.len() == TASK_NAME_BYTES && task.starts_with(own)))
-    };
+    let is_wanted = |row: &Latency| row.task.as_deref().is_some_and(|own| is_task(own, task));
     let (_, other) = judged.iter().enumerate().find(|&(place, vm)| {
         let may_have_it =
             place == 0 || vm.latency.iter().any(is_wanted) || vm.headline().is_some_and(|row| row.task.is_some());

@@ -18,6 +18,8 @@ const SPACING: [&str; 2] = ["period", "interval"];
 /// Words that make a `time` a delay.
 const RESPONSE: [&str; 4] = ["response", "reaction", "trip", "roundtrip"];
 const TALLY: [&str; 7] = ["count", "counts", "samples", "frequency", "occurrences", "hits", "anzahl"];
+/// Even a coarse clock rises by one, or more often than this.
+const MOST_LEAPS: usize = 2;
 /// The rows that are looked at.
 const FIRST_ROWS: usize = 100;
 /// Fewer latencies than this can all rise by chance.
@@ -117,13 +119,20 @@ fn number(cell: &Cell<'_>) -> Option<f64> {
     cell.value(Decimal::Point).or(cell.value(Decimal::Comma))
 }
 
-/// Whether numbers that never fall rise too seldom and too far for a clock. Even a coarse clock rises by one, or often.
-fn only_leaps(mut numbers: impl Iterator<Item = f64>) -> bool {
-    const MOST_LEAPS: usize = 2;
-    let Some(mut last) = numbers.next() else { return false };
-    let rises = numbers.map(|number| number - std::mem::replace(&mut last, number)).filter(|&rise| rise > 0.0);
-    let rises: Vec<_> = rises.take(MOST_LEAPS + 1).collect();
-    rises.len() <= MOST_LEAPS && rises.iter().any(|&rise| rise > 1.0)
+/// The first steps by which numbers rise, enough to tell leaps from a clock. `None` if they ever fall.
+fn first_rises(mut numbers: impl Iterator<Item = f64>) -> Option<Vec<f64>> {
+    let mut rises = Vec::new();
+    let Some(mut last) = numbers.next() else { return Some(rises) };
+    for number in numbers {
+        if number.partial_cmp(&last)?.is_lt() {
+            return None;
+        }
+        if number > last && rises.len() <= MOST_LEAPS {
+            rises.push(number - last);
+        }
+        last = number;
+    }
+    Some(rises)
 }
 
 impl<'a> Columns<'a> {
@@ -135,14 +144,15 @@ impl<'a> Columns<'a> {
             let cells: Vec<_> = rows.iter().filter_map(|row| Cell::parse(row.get(index)?)).collect();
             let has_unit = unit_of(title).is_some() || cells.iter().any(|cell| cell.unit.is_some());
             let numbers: Vec<_> = cells.iter().filter_map(number).collect();
-            // A quiet run can look like a setting at first, so a flat column is read on until it changes.
+            // A quiet run can look like a setting at first, so a flat column is read on until it falls.
             let is_flat =
                 has_unit && width > 1 && numbers.len() >= TELLING_ROWS && numbers[0] == numbers[numbers.len() / 4];
             let all = || table.rows().filter_map(|(_, row)| number(&Cell::parse(row.get(index)?)?));
-            let never_falls = numbers.is_sorted() && (!is_flat || all().is_sorted());
-            let is_constant =
-                never_falls && numbers.first() == numbers.last() && (!is_flat || all().all(|one| one == numbers[0]));
-            let only_leaps = is_flat && never_falls && only_leaps(all());
+            let rises = if is_flat { first_rises(all()) } else { first_rises(numbers.iter().copied()) };
+            let never_falls = rises.is_some();
+            let is_constant = rises.as_ref().is_some_and(Vec::is_empty);
+            let only_leaps =
+                is_flat && rises.is_some_and(|rises| rises.len() <= MOST_LEAPS && rises.iter().any(|&rise| rise > 1.0));
             Column { index, title, numbers, has_unit, never_falls, only_leaps, is_constant }
         };
         Self { table, all: (0..width).map(column).collect() }

@@ -16,5 +16,6 @@ pub(crate) use event::{
     Targets, Task,
 };
 pub(crate) use exits::{ExitClass, ExitCode, ExitId, ExitKind, ExitTable, Isa};
-pub(crate) use names::{Name, Names, Tester, is_task};
+pub use names::is_task;
+pub(crate) use names::{Name, Names, Tester};
 pub(crate) use recorded::Recorded;

@@ -29,7 +29,7 @@ const TESTERS: [&[&str]; 5] = [
 const COMM_LENGTH: usize = 15;
 
 /// Whether a thread called `name` is the task that the user asked for.
-pub(crate) fn is_task(name: &str, task: &str) -> bool {
+pub fn is_task(name: &str, task: &str) -> bool {
     name == task || (name.len() == COMM_LENGTH && task.starts_with(name))
 }
 
